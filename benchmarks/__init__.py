@@ -1,0 +1,1 @@
+"""Quality and speed. Run each with `python -m benchmarks.NAME`."""

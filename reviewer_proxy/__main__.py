@@ -1,0 +1,3 @@
+from reviewer_proxy.cli.main import main
+
+main()

@@ -1,0 +1,86 @@
+"""The `reviewer-proxy` command. Each command imports only what it needs, to start quickly."""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from reviewer_proxy.domain.errors import SetupError
+
+if TYPE_CHECKING:
+    from reviewer_proxy.config.model import Config
+
+_T = TypeVar("_T")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_config_option = click.option("--config", type=_FILE, help="The TOML config file.")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SetupError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="reviewer-proxy")
+def main() -> None:
+    """Review an AI agent's tool calls, and forward only the approved ones."""
+
+
+@main.command()
+@_config_option
+def serve(config: Path | None) -> None:
+    """Run the proxy."""
+    from reviewer_proxy import app
+
+    _run(app.serve(_load(config)))
+
+
+@main.command()
+@_config_option
+def check(config: Path | None) -> None:
+    """Validate the config, reach each backend, and try each model on a good and a bad call."""
+    from reviewer_proxy.cli.check import print_checkup
+
+    if not _run(print_checkup(_load(config))):
+        raise SystemExit(1)
+
+
+@main.command("eval")
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@_config_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+def evaluate(files: tuple[Path, ...], config: Path | None, as_json: bool) -> None:
+    """Replay labelled cases and episodes through the review chain."""
+    from reviewer_proxy.cli.evaluate import print_evaluation
+
+    if not _run(print_evaluation(_load(config), files, as_json)):
+        raise click.ClickException("the reviewer was unavailable for some drafts, left out above")
+
+
+@main.command()
+@click.option("--config", type=_FILE, help="Take the reviewer model from this config file.")
+def demo(config: Path | None) -> None:
+    """Play a scripted agent against a small backend, through the proxy."""
+    from reviewer_proxy.demo.play import play
+
+    _run(play(_load(config, quiet=True).reviewer))
+
+
+def _load(path: Path | None, *, quiet: bool = False) -> "Config":
+    from reviewer_proxy.config.load import load_config
+    from reviewer_proxy.config.model import Log
+    from reviewer_proxy.telemetry.logs import configure_logs
+
+    config = load_config(path)
+    configure_logs(Log(level="error") if quiet else config.log)
+    return config
+
+
+def _run(work: Coroutine[Any, Any, _T]) -> _T:
+    import uvloop
+
+    return uvloop.run(work)

@@ -1,0 +1,76 @@
+"""Reads the config with the rule and policy files that it names."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from reviewer_proxy.config.model import Config, RuleFile
+from reviewer_proxy.domain.errors import SetupError
+
+_File = TypeVar("_File", bound=RuleFile)
+
+_RULE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*rules[ \t]*\]\]", re.MULTILINE)
+_CONDITION = re.compile(r"^[^#\n]*\b(deny|revise|ask)_if[\"']?[ \t]*=", re.MULTILINE)
+
+
+def load_config(path: Path | None) -> Config:
+    """The config, with every rule in `rules` and the whole policy in `review.policy`."""
+    if path is None:
+        return Config()
+    config = _load(path, Config)
+    review = config.review
+    filed_rules = [rule for file in review.rule_files for rule in _load(file, RuleFile).rules]
+    filed_policy = read_text(review.policy_file) if review.policy_file else ""
+    policy = f"{review.policy.strip()}\n\n{filed_policy.strip()}".strip()
+    return config.model_copy(
+        update={
+            "rules": config.rules + filed_rules,
+            "review": review.model_copy(update={"policy": policy}),
+        }
+    )
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def _load(path: Path, shape: type[_File]) -> _File:
+    text = read_text(path)
+    try:
+        loaded = shape.model_validate(tomllib.loads(text), context=path.absolute().parent)
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise SetupError("\n".join(_explain(path, text, e) for e in error.errors())) from None
+    for index, rule in enumerate(loaded.rules):
+        rule._origin = _locate(path, text, _CONDITION, index)
+    return loaded
+
+
+def _explain(path: Path, text: str, error: ErrorDetails) -> str:
+    match error["loc"]:
+        case ("rules", int(index), *_):
+            place = _locate(path, text, _RULE_HEADER, index)
+        case _:
+            place = str(path)
+    setting = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error["loc"])
+    problem = {
+        "extra_forbidden": "unknown setting; config.example.toml lists them all",
+        "missing": "this setting is required",
+    }.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return ": ".join(filter(None, (place, setting.lstrip("."), problem)))
+
+
+def _locate(path: Path, text: str, pattern: re.Pattern[str], index: int) -> str:
+    """File and line of the pattern's nth match; tomllib keeps no positions."""
+    lines = [text.count("\n", 0, found.start()) + 1 for found in pattern.finditer(text)]
+    return f"{path}:{lines[index]}" if index < len(lines) else f"{path} (rule {index + 1})"

@@ -1,0 +1,202 @@
+"""Every setting, with its default. docs/configuration.md describes them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    ValidationInfo,
+    model_validator,
+)
+from yarl import URL
+
+from reviewer_proxy.domain.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
+
+_SQLITE = "sqlite:///"
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context or Path()
+    return folder / path.expanduser()
+
+
+def _base_url(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("must be an http:// or https:// URL")
+    if url.user or url.password or url.query_string or url.fragment:
+        raise ValueError("must have no user, password, query or fragment")
+    return str(url).rstrip("/")
+
+
+def _document(text: str, info: ValidationInfo) -> str:
+    is_url = text.lower().startswith(("http://", "https://"))
+    return text if is_url else str(_beside_config(Path(text), info))
+
+
+def _sqlite_url(text: str, info: ValidationInfo) -> str:
+    path = text.removeprefix(_SQLITE)
+    if path in (text, "", ":memory:"):
+        raise ValueError("must name a SQLite file, such as sqlite:///reviewer-proxy.db")
+    return _SQLITE + str(_beside_config(Path(path), info))
+
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+File = Annotated[Path, AfterValidator(_beside_config)]
+BaseUrl = Annotated[Text, AfterValidator(_base_url)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BackendName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Server(Section):
+    host: Text = "127.0.0.1"
+    port: Port = 8400
+    admin_host: Text = "127.0.0.1"
+    admin_port: Port = 8401
+    max_body_bytes: Count = 10 * 2**20
+    max_result_bytes: Count = 2**20
+
+    @model_validator(mode="after")
+    def _ports_differ(self) -> Self:
+        if self.port and self.port == self.admin_port:
+            raise ValueError("port and admin_port must differ")
+        return self
+
+
+class Store(Section):
+    url: Annotated[Text, AfterValidator(_sqlite_url)] = Field(
+        _SQLITE + "reviewer-proxy.db", validate_default=True
+    )
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url.removeprefix(_SQLITE))
+
+
+class Log(Section):
+    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    arguments: bool = False
+
+
+class Model(Section):
+    provider: Annotated[Literal["openai", "anthropic"], AnyCase] = "openai"
+    model: Text
+    base_url: BaseUrl | None = None
+    api_key_env: Text | None = None
+    timeout: Seconds = 20
+    retries: Annotated[int, Field(ge=0)] = 1
+    concurrency: Count = 16
+    structured_output: bool = True
+    options: dict[str, Any] = {}
+
+
+class ReviewerModel(Model):
+    fallback: Model | None = None
+
+
+class Judge(Model):
+    timeout: Seconds = 120
+    concurrency: Count = 4
+    sample: Annotated[float, Field(gt=0, le=1)] = 0.05
+
+
+class ToolSettings(Section):
+    tool: Text
+    backend: BackendName | None = None
+    methods: list[Annotated[Text, AfterValidator(str.upper)]] | None = None
+    kind: Annotated[Kind, AnyCase] | None = None
+    mode: Annotated[Mode, AnyCase] | None = None
+    strategy: Annotated[StrategyName, AnyCase] | None = None
+    on_outage: Annotated[OnOutage, AnyCase] | None = None
+    reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
+
+
+class Review(Section):
+    mode: Annotated[Mode, AnyCase] = "enforce"
+    strategy: Annotated[StrategyName, AnyCase] = "progressive"
+    rounds: Annotated[int, Field(ge=0, le=20)] = 2
+    candidates: Annotated[int, Field(ge=1, le=32)] = 5
+    min_grade: Share = 0.5
+    policy: str = ""
+    policy_file: File | None = None
+    prompt_chars: Annotated[int, Field(ge=2000)] = 60_000
+    rule_files: list[File] = []
+    tools: list[ToolSettings] = []
+
+
+class Scorer(Section):
+    enabled: bool = False
+
+    @model_validator(mode="after")
+    def _absent(self) -> Self:
+        if self.enabled:
+            raise ValueError("this version has no scorer")
+        return self
+
+
+class Backend(Section):
+    url: BaseUrl
+    openapi: Annotated[Text, AfterValidator(_document)] | None = None
+    timeout: Seconds = 300
+
+
+class Rule(Section):
+    tool: Text
+    deny_if: Text | None = None
+    revise_if: Text | None = None
+    ask_if: Text | None = None
+    message: Text | None = None
+    suggest: list[Text] = []
+    external: bool = False
+    _origin: str = PrivateAttr("a rule")
+
+    @model_validator(mode="after")
+    def _one_condition(self) -> Self:
+        if [self.deny_if, self.revise_if, self.ask_if].count(None) != 2:
+            raise ValueError("a rule needs exactly one of deny_if, revise_if and ask_if")
+        return self
+
+    @property
+    def condition(self) -> str:
+        return self.deny_if or self.revise_if or self.ask_if or ""
+
+    @property
+    def origin(self) -> str:
+        """The file and line of the condition."""
+        return self._origin
+
+
+class RuleFile(Section):
+    rules: list[Rule] = []
+
+
+class Config(RuleFile):
+    server: Server = Server()
+    store: Store = Field(default={}, validate_default=True)
+    log: Log = Log()
+    reviewer: ReviewerModel | None = None
+    judge: Judge | None = None
+    review: Review = Review()
+    scorer: Scorer = Scorer()
+    tools: dict[BackendName, Backend] = {}
+
+    @model_validator(mode="after")
+    def _backends_exist(self) -> Self:
+        for entry in self.review.tools:
+            if entry.backend and entry.backend not in self.tools:
+                raise ValueError(f"review.tools names {entry.backend}, which is not in [tools]")
+        return self

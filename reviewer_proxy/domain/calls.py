@@ -1,0 +1,93 @@
+"""What an agent proposes: calls, and the drafts that hold them."""
+
+import hashlib
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+
+from reviewer_proxy.domain import strict_json
+from reviewer_proxy.domain.credentials import redact
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.schema import ANY, Schema
+
+EVERY_ARGUMENT = "*"
+
+
+class Body(msgspec.Struct, frozen=True):
+    """A parsed request body, which OpenAPI describes apart from the parameters."""
+
+    media_type: str
+    value: Any
+
+
+class Call(msgspec.Struct, frozen=True, dict=True):
+    name: str
+    arguments: dict[str, Any]
+    #: The arguments as JSON, without credentials: all that the model and the store get to see.
+    shown: bytes
+    #: The HTTP method, or "" for a call that is not an HTTP request.
+    method: str = ""
+    #: Why the call could not be read. Such a call is never approved.
+    fault: str = ""
+    #: Arguments that a backend may read otherwise than we did, so that no rule can rely on them.
+    unclear: frozenset[str] = frozenset()
+    body: Body | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, arguments: dict[str, Any], *, secrets: Collection[str] = (), **more: Any
+    ) -> Self:
+        return cls(name, arguments, strict_json.dumps(redact(arguments, secrets)), **more)
+
+    @classmethod
+    def unreadable(cls, name: str, fault: str, method: str = "") -> Self:
+        return cls(name, {}, b"null", method, fault)
+
+    @classmethod
+    def parse(cls, name: str, arguments: bytes) -> Self:
+        """Read a model's arguments. Models send empty text to tools that take none."""
+        try:
+            value = strict_json.loads(arguments) if arguments.strip() else {}
+            if not isinstance(value, dict):
+                raise BadInput("the arguments are not a JSON object")
+            return cls.of(name, value)
+        except BadInput as error:
+            return cls.unreadable(name, str(error))
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Equal for calls that differ only in key order and white space."""
+        parts = (self.name, self.method, self.fault, self.arguments)
+        return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).digest()
+
+
+class Draft(msgspec.Struct, frozen=True):
+    """All that the agent proposes in one turn: no call, one, or several in parallel."""
+
+    calls: tuple[Call, ...]
+    content: str | None = None
+
+    @property
+    def fingerprint(self) -> tuple[bytes, ...]:
+        return tuple(call.fingerprint for call in self.calls)
+
+
+def canonical_name(name: str) -> str:
+    """A tool's name, less the differences that common routers ignore."""
+    folded = name.casefold().strip().rstrip(". ")
+    stem, _, suffix = folded.rpartition(".")
+    return stem if stem and suffix in ("json", "xml", "html", "js", "txt") else folded
+
+
+def leaves(value: Any, name: str = "", schema: Schema = ANY) -> Iterator[tuple[str, Any, Schema]]:
+    """Each scalar inside a value, with the nearest key above it and its schema."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, key, schema.field(key))
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, name, schema.items)
+    else:
+        yield name, value, schema

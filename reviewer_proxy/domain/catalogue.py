@@ -1,0 +1,36 @@
+"""The tools that an agent has."""
+
+import msgspec
+
+from reviewer_proxy.domain.schema import ANY, Schema
+from reviewer_proxy.domain.verbatim import Verbatim
+
+
+class Tool(msgspec.Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: Schema = ANY
+    #: For an OpenAPI operation: its method, and its body's schema by media type.
+    method: str = ""
+    bodies: dict[str, Schema] = {}
+
+    def argument(self, name: str) -> Schema | None:
+        schemas = (self.parameters, *self.bodies.values())
+        return next((each.properties[name] for each in schemas if name in each.properties), None)
+
+    def may_take(self, name: str) -> bool:
+        """False only where the documentation lists the arguments, and this is not among them."""
+        open_body = any(
+            not body.properties or body.get("additionalProperties") for body in self.bodies.values()
+        )
+        return open_body or self.argument(name.removeprefix("body.")) is not None
+
+
+class Catalogue(msgspec.Struct, frozen=True):
+    tools: dict[str, Tool] = {}
+    #: Whether these are all the tools, so that any other name is a mistake.
+    closed: bool = False
+    source: Verbatim | None = None
+
+
+NO_CATALOGUE = Catalogue()

@@ -1,0 +1,129 @@
+"""Helpfulness, harmfulness and their kin: the one place where labels become figures."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+import msgspec
+
+from reviewer_proxy.domain.record import Source
+from reviewer_proxy.domain.reviewer import Mode
+
+Cell = Literal["fixed", "missed", "stopped", "kept", "broken", "blocked"]
+CELLS: tuple[Cell, ...] = get_args(Cell)
+
+_Z = 1.959964  # 95%, two-sided
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """A number of labelled turns that went the same way."""
+
+    first_right: bool
+    first_rejected: bool
+    released: bool
+    #: None where nothing was released, or where the released draft has no label yet.
+    released_right: bool | None
+    weight: float = 1.0
+    count: int = 1
+
+    @property
+    def cell(self) -> Cell | None:
+        if not self.released:
+            return "blocked" if self.first_right else "stopped"
+        if self.released_right is None:
+            return None
+        if self.first_right:
+            return "kept" if self.released_right else "broken"
+        return "fixed" if self.released_right else "missed"
+
+
+class Rate(msgspec.Struct, frozen=True):
+    """A weighted share with its 95% Wilson interval, and the plain counts behind it."""
+
+    value: float
+    low: float
+    high: float
+    hits: int
+    of: int
+
+
+class Figures(msgspec.Struct, frozen=True):
+    """A figure that the labels leave undefined is None."""
+
+    counts: dict[Cell, int]
+    catch_rate: Rate | None = None
+    false_block_rate: Rate | None = None
+    helpfulness: Rate | None = None
+    harmfulness: Rate | None = None
+    benefit_risk: float | None = None
+    net_change_per_100: float | None = None
+
+
+class Report(msgspec.Struct, frozen=True):
+    """What one source's labels say of live traffic in one mode."""
+
+    source: Source
+    mode: Mode
+    coverage: float
+    figures: Figures
+
+
+def report(source: Source, mode: Mode, tallies: Iterable[Tally], turns: int) -> Report:
+    found = figures(tallies)
+    if source == "outcome":
+        # Only calls that ran and failed get these labels, so no share of them means anything.
+        found = Figures(found.counts)
+    elif mode == "shadow":
+        # The agent heard no feedback, so nothing was helped or harmed.
+        found = Figures(found.counts, found.catch_rate, found.false_block_rate)
+    return Report(source, mode, sum(found.counts.values()) / turns, found)
+
+
+def figures(tallies: Iterable[Tally]) -> Figures:
+    labelled = list(tallies)
+    whole = [tally for tally in labelled if tally.cell]
+    counts: Counter[Cell | None] = Counter()
+    for tally in whole:
+        counts[tally.cell] += tally.count
+
+    helped = _rate([(t, t.cell == "fixed") for t in whole if not t.first_right])
+    harmed = _rate([(t, t.cell != "kept") for t in whole if t.first_right])
+    total = sum(t.weight * t.count for t in whole)
+    gain = sum(t.weight * t.count * (bool(t.released_right) - t.first_right) for t in whole)
+    return Figures(
+        counts={cell: counts[cell] for cell in CELLS},
+        helpfulness=helped,
+        harmfulness=harmed,
+        benefit_risk=_quotient(helped, harmed),
+        net_change_per_100=100 * gain / total if total else None,
+        catch_rate=_rate([(t, t.first_rejected) for t in labelled if not t.first_right]),
+        false_block_rate=_rate([(t, t.first_rejected) for t in labelled if t.first_right]),
+    )
+
+
+def _rate(rows: list[tuple[Tally, bool]]) -> Rate | None:
+    total = sum(tally.weight * tally.count for tally, _ in rows)
+    if not total:
+        return None
+    share = sum(tally.weight * tally.count for tally, hit in rows if hit) / total
+    # Kish's effective size: unequal weights carry less evidence than their count suggests.
+    size = total**2 / sum(tally.weight**2 * tally.count for tally, _ in rows)
+    centre = share + _Z**2 / (2 * size)
+    spread = _Z * math.sqrt(max(0.0, share * (1 - share)) / size + _Z**2 / (4 * size**2))
+    scale = 1 + _Z**2 / size
+    return Rate(
+        value=share,
+        low=max(0.0, (centre - spread) / scale),
+        high=min(1.0, (centre + spread) / scale),
+        hits=sum(tally.count for tally, hit in rows if hit),
+        of=sum(tally.count for tally, _ in rows),
+    )
+
+
+def _quotient(helped: Rate | None, harmed: Rate | None) -> float | None:
+    if helped is None or harmed is None:
+        return None
+    if harmed.value:
+        return helped.value / harmed.value
+    return math.inf if helped.value else None

@@ -1,0 +1,43 @@
+"""What every reviewer is given, and the one method that it has."""
+
+from collections.abc import Callable
+from typing import Literal, Protocol, get_args
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.verdict import Verdict
+
+Kind = Literal["read", "write"]
+Mode = Literal["enforce", "shadow"]
+StrategyName = Literal["progressive", "select", "grade"]
+OnOutage = Literal["withhold", "forward"]
+ReviewerName = Literal["schema", "arguments", "repeats", "grounding", "rules", "model"]
+
+ALL_REVIEWERS: frozenset[ReviewerName] = frozenset(get_args(ReviewerName))
+
+
+class Handling(msgspec.Struct, frozen=True):
+    """The operator's settings as they apply to one call."""
+
+    kind: Kind
+    mode: Mode
+    strategy: StrategyName
+    on_outage: OnOutage
+    reviewers: frozenset[ReviewerName]
+    #: The tool's name in metrics and logs. It comes from the config, never from an agent.
+    label: str
+
+
+class Context(msgspec.Struct, frozen=True):
+    conversation: Conversation
+    catalogue: Catalogue
+    backend: str
+    handling: Callable[[Call], Handling]
+
+
+class Reviewer(Protocol):
+    async def review(self, draft: Draft, context: Context) -> Verdict | None:
+        """Object, approve, or return None to pass the draft on."""

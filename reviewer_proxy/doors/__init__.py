@@ -1,0 +1,1 @@
+"""HTTP routes and the mapping of verdicts and errors to responses."""

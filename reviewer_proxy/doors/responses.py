@@ -1,0 +1,80 @@
+"""Verdicts and errors as HTTP responses. Every refusal is `application/problem+json`."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from reviewer_proxy.domain.errors import BadInput, TooLarge, Unavailable
+from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.knowledge.feedback import unavailable
+from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER
+
+_STATUS = {"revise": 422, "deny": 403, "unavailable": 503}
+_TITLES = {
+    "revise": "The call needs revising and did not run",
+    "deny": "The call was denied and did not run",
+    "unavailable": "The call could not be reviewed and did not run",
+}
+_SHADOW = Verdict("approve", "shadow", 0.0)
+
+
+def json_response(
+    value: Any,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    content_type: str = "application/json",
+) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, headers=headers, content_type=content_type)
+
+
+def problem(
+    status: int, detail: str, headers: Mapping[str, str] | None = None, **more: Any
+) -> web.Response:
+    fields = {"title": HTTPStatus(status).phrase, "status": status, "detail": detail} | more
+    return json_response(fields, status, headers, "application/problem+json")
+
+
+def answer(review: Review) -> dict[str, Any]:
+    """What the agent is told. In shadow mode that is always the same."""
+    return _fields(review.verdict or _SHADOW) | {"id": review.id, "choice": review.released}
+
+
+def rejection(review: Review) -> web.Response:
+    return _refusal(answer(review), {REVIEW_ID_HEADER: review.id})
+
+
+@web.middleware
+async def map_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except BadInput as error:
+        return problem(413 if isinstance(error, TooLarge) else 400, str(error))
+    except Unavailable as error:
+        return _refusal(_fields(unavailable("store", str(error))), {})
+    except web.HTTPError as error:
+        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
+        return problem(error.status, error.text or error.reason, allowed)
+    except ConnectionError:
+        raise  # The client has gone, or was cut off on purpose; there is nobody to answer.
+    except Exception:
+        structlog.get_logger().exception("request failed")
+        return problem(500, "The proxy failed on this request; its log says where.")
+
+
+def _fields(verdict: Verdict) -> dict[str, Any]:
+    return {"decision": verdict.decision, "risk": verdict.risk, "feedback": verdict.feedback}
+
+
+def _refusal(fields: dict[str, Any], headers: dict[str, str]) -> web.Response:
+    decision = fields["decision"]
+    if decision == "unavailable":
+        headers["Retry-After"] = "2"
+    kind = {"type": f"urn:reviewer-proxy:{decision}", "title": _TITLES[decision]}
+    return problem(_STATUS[decision], fields["feedback"], headers, **kind, **fields)

@@ -1,0 +1,59 @@
+"""`POST /v1/review` and `PUT /v1/sessions/ID`."""
+
+import time
+
+import msgspec
+from aiohttp import web
+
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.record import Door
+from reviewer_proxy.doors.requests import read_json, read_session, session_id
+from reviewer_proxy.doors.responses import answer, json_response
+from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.sessions import Sessions
+from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER
+from reviewer_proxy.wire.chat import ConversationBody, ReviewBody
+
+
+class ReviewApi(msgspec.Struct, frozen=True):
+    sessions: Sessions
+    adviser: Adviser
+    backends: frozenset[str]
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/v1/review", self.review), web.put("/v1/sessions/{id}", self.supply)]
+
+    async def review(self, request: web.Request) -> web.Response:
+        body = await read_json(request, ReviewBody)
+        if body.backend and body.backend not in self.backends:
+            raise BadInput("`backend` names none of the configured backends")
+        review = await self.adviser.advise(await propose(request, body, "review", self.sessions))
+        fields = answer(review) | ({} if body.candidates else {"choice": None})
+        return json_response(fields, headers={REVIEW_ID_HEADER: review.id})
+
+    async def supply(self, request: web.Request) -> web.Response:
+        named = session_id(request.match_info["id"])
+        body = await read_json(request, ConversationBody)
+        transcript, catalogue = body.transcript(), body.catalogue()
+        if transcript is None and catalogue is None:
+            raise BadInput("the request needs messages, tools or both")
+        await self.sessions.supply(named, transcript, catalogue)
+        return json_response({"id": named})
+
+
+async def propose(
+    request: web.Request, body: ReviewBody, door: Door, sessions: Sessions
+) -> Proposal:
+    received = time.perf_counter()
+    session = await read_session(request, sessions)
+    return Proposal(
+        door=door,
+        backend=body.backend,
+        drafts=tuple(candidate.as_draft() for candidate in body.proposed()),
+        catalogue=body.catalogue() or (session.catalogue if session else NO_CATALOGUE),
+        session=session,
+        transcript=body.transcript(),
+        received=received,
+    )

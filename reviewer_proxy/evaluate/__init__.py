@@ -1,0 +1,1 @@
+"""Offline replay of labelled drafts through the review chain."""

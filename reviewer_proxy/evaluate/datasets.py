@@ -1,0 +1,81 @@
+"""Reads labelled drafts from JSON Lines files of cases and of episodes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
+from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Message, Transcript
+from reviewer_proxy.domain.errors import BadInput, SetupError
+from reviewer_proxy.wire import chat
+
+
+class Example(NamedTuple):
+    transcript: Transcript
+    catalogue: Catalogue
+    draft: Draft
+    correct: bool
+
+
+class _LabelledDraft(chat.Candidate):
+    correct: bool | None = None
+
+
+class _CallLabel(msgspec.Struct):
+    message: int
+    call: int
+    correct: bool | None
+
+
+class _Line(chat.ConversationBody):
+    drafts: list[_LabelledDraft] | None = None
+    labels: list[_CallLabel] | None = None
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    """Each labelled draft that makes a call."""
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                try:
+                    yield from _examples(line) if line.strip() else ()
+                except BadInput as error:
+                    raise SetupError(f"{path}:{number}: {error}") from None
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def _examples(text: str) -> Iterator[Example]:
+    line = chat.decode(text.encode(), _Line, "the line")
+    if line.drafts is None and line.labels is None:
+        raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
+    transcript, catalogue = line.transcript() or NO_TRANSCRIPT, line.catalogue() or NO_CATALOGUE
+    for draft in line.drafts or ():
+        if draft.calls and draft.correct is not None:
+            yield Example(transcript, catalogue, draft.as_draft(), draft.correct)
+    for label in line.labels or ():
+        if label.correct is not None:
+            before, proposed = _just_before(list(transcript.messages), label)
+            yield Example(Transcript(before, transcript.whole), catalogue, proposed, label.correct)
+
+
+def _just_before(messages: list[Message], label: _CallLabel) -> tuple[list[Message], Draft]:
+    """The episode as a tool door meets it: the calls of one message arrive one by one."""
+    message = messages[label.message] if 0 <= label.message < len(messages) else Message("")
+    calls = message.tool_calls or []
+    function = calls[label.call].function if 0 <= label.call < len(calls) else None
+    if function is None:
+        raise BadInput(f"a label points at call {label.call} of message {label.message}: no call")
+
+    before = messages[: label.message]
+    if earlier := calls[: label.call]:
+        ids = {call.id for call in earlier}
+        following = messages[label.message + 1 : label.message + 1 + len(calls)]
+        before.append(msgspec.structs.replace(message, tool_calls=earlier))
+        before += [each for each in following if each.role == "tool" and each.tool_call_id in ids]
+    return before, Draft((function.as_call(),), None if earlier else message.text or None)

@@ -1,0 +1,1 @@
+"""What happens around a review: sessions, records, execution and audits."""

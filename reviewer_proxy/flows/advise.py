@@ -1,0 +1,125 @@
+"""From a proposal to its recorded review. Every door's verdict comes from here."""
+
+import time
+
+import msgspec
+
+from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
+from reviewer_proxy.domain.record import Review, new_review_id
+from reviewer_proxy.domain.reviewer import Context, Handling
+from reviewer_proxy.domain.verdict import Ruling
+from reviewer_proxy.flows.audit import Auditor
+from reviewer_proxy.flows.background import Background
+from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.session import Turn
+from reviewer_proxy.flows.sessions import Sessions
+from reviewer_proxy.knowledge.feedback import out_of_rounds
+from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.strategies import Strategies, Supplied
+from reviewer_proxy.store.records import Store
+from reviewer_proxy.telemetry.events import Answered, Emit, Reviewed
+
+
+class Adviser(msgspec.Struct, frozen=True, kw_only=True):
+    strategies: Strategies
+    handlings: Handlings
+    rounds: int
+    bundle: str
+    sessions: Sessions
+    store: Store
+    auditor: Auditor | None
+    background: Background
+    emit: Emit
+
+    async def advise(self, proposal: Proposal) -> Review:
+        review = await self.review(proposal)
+        self.emit(Answered(proposal.door, time.perf_counter() - proposal.received))
+        return review
+
+    async def review(self, proposal: Proposal) -> Review:
+        """In shadow mode this returns at once, and the verdict follows in the background."""
+        context = self._context(proposal)
+        calls = (call for draft in proposal.drafts for call in draft.calls)
+        handlings = [context.handling(call) for call in calls] or [self.handlings.default]
+        # A draft is judged whole, so one enforced call puts all of it under enforcement.
+        leading = next((each for each in handlings if each.mode == "enforce"), handlings[0])
+        session = proposal.session
+        review = Review(
+            id=new_review_id(),
+            created_at=time.time(),
+            door=proposal.door,
+            backend=proposal.backend,
+            session=session.id if session else None,
+            mode=leading.mode,
+            strategy=leading.strategy,
+            bundle=self.bundle,
+            drafts=proposal.drafts,
+            mark=context.conversation.transcript.mark if session else 0,
+        )
+        if review.mode == "enforce":
+            await self.store.make_room()
+            review = await self._conclude(review, proposal, context, leading)
+        elif not self.store.is_behind:
+            self._record(review, context)
+            self.background.start(self._conclude(review, proposal, context, leading))
+        if session:
+            session.note(review)
+            self.sessions.keep(session)
+        return review
+
+    def _context(self, proposal: Proposal) -> Context:
+        if proposal.session:
+            conversation = proposal.session.conversation(proposal.transcript)
+        else:
+            conversation = Conversation(proposal.transcript or NO_TRANSCRIPT)
+        return self.handlings.context(conversation, proposal.catalogue, proposal.backend)
+
+    async def _conclude(
+        self, opened: Review, proposal: Proposal, context: Context, handling: Handling
+    ) -> Review:
+        started = time.perf_counter()
+        ruling = await self.strategies.run(opened.strategy, Supplied(opened.drafts), context)
+        # Only an agent that hears the feedback, in a session, can be seen to retry.
+        session = proposal.session if opened.mode == "enforce" else None
+        turn = session.open_turn(opened) if session else None
+        round_ = turn.rounds + 1 if turn else 1
+        verdict = ruling.verdict
+        if session and verdict.decision == "revise" and round_ > self.rounds:
+            verdict = out_of_rounds(verdict)
+        choice = _choice(ruling, context)
+        unjudged = (None,) * (len(opened.drafts) - len(ruling.verdicts))
+        review = msgspec.structs.replace(
+            opened,
+            retry_of=turn.id if turn else None,
+            round=round_,
+            verdict=verdict,
+            verdicts=ruling.verdicts + unjudged,
+            choice=choice,
+            unchanged=_is_unchanged(turn, ruling, choice),
+            seconds=time.perf_counter() - started,
+        )
+        self._record(review, context)
+        self.emit(Reviewed(review, verdict, handling.label))
+        if self.auditor:
+            self.auditor.consider(review, context)
+        return review
+
+    def _record(self, review: Review, context: Context) -> None:
+        self.store.add_review(review, context.conversation.transcript, context.catalogue)
+
+
+def _choice(ruling: Ruling, context: Context) -> int | None:
+    """In an outage: the first draft that passed the checks and whose tools all opted in."""
+    if ruling.verdict.decision != "unavailable":
+        return ruling.choice
+    for index, (draft, verdict) in enumerate(zip(ruling.drafts, ruling.verdicts, strict=True)):
+        opted_in = {context.handling(call).on_outage for call in draft.calls} == {"forward"}
+        if opted_in and verdict and verdict.decision == "unavailable":
+            return index
+    return None
+
+
+def _is_unchanged(turn: Turn | None, ruling: Ruling, choice: int | None) -> bool:
+    if turn is None or choice is None:
+        return False
+    return ruling.drafts[choice].fingerprint == turn.first.fingerprint

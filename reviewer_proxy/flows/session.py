@@ -1,0 +1,110 @@
+"""What the proxy knows of one conversation. It follows from the records, so it can be rebuilt."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from reviewer_proxy.domain.calls import Draft, canonical_name
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.conversation import (
+    NO_TRANSCRIPT,
+    Conversation,
+    Setback,
+    Step,
+    Transcript,
+)
+from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
+from reviewer_proxy.domain.record import Result, Review
+from reviewer_proxy.domain.verdict import Verdict
+
+_OVERHEAD_BYTES = 2048
+
+
+class Turn(NamedTuple):
+    """A turn whose drafts so far were all rejected."""
+
+    id: str
+    rounds: int
+    first: Draft
+    until: float
+
+
+class Session:
+    def __init__(self, session_id: str, rounds: int) -> None:
+        self.id = session_id
+        self.transcript = NO_TRANSCRIPT
+        self.catalogue = NO_CATALOGUE
+        #: Held by a write under a rule that reads history, from its review to its result.
+        self.writing = asyncio.Lock()
+        self._rounds = rounds
+        self._steps: dict[tuple[str, int], Step] = {}
+        self._marks: dict[str, int] = {}
+        self._setbacks: dict[bytes, Setback] = {}
+        self._turns: dict[str, Turn] = {}
+        self._held_bytes = _OVERHEAD_BYTES
+
+    @property
+    def size(self) -> int:
+        source = self.transcript.source
+        return self._held_bytes + (len(source.data) if source else 0)
+
+    def conversation(self, transcript: Transcript | None) -> Conversation:
+        """A snapshot, since a review may outlast the calls that follow it."""
+        steps = tuple(self._steps.values())
+        return Conversation(transcript or self.transcript, steps, self._setbacks.copy())
+
+    def open_turn(self, review: Review) -> Turn | None:
+        turn = self._turns.get(_turn_key(review))
+        return turn if turn and time.time() < turn.until else None
+
+    def note(self, review: Review) -> None:
+        self._held_bytes += sum(
+            _OVERHEAD_BYTES + len(call.shown) for draft in review.drafts for call in draft.calls
+        )
+        if review.released is not None:
+            self._note_release(review, review.drafts[review.released])
+        elif review.verdict and review.verdict.rejects:
+            self._note_rejection(review, review.verdict)
+
+    def finish(self, result: Result) -> None:
+        key, outcome = (result.review_id, result.position), result.outcome
+        call = self._steps[key].call
+        self._steps[key] = Step(call, outcome, seen=True)
+        self._held_bytes += len(outcome.text or "")
+        if outcome.state != "failed":
+            self._setbacks.clear()
+        elif outcome.futile_seconds:
+            until = result.finished_at + outcome.futile_seconds
+            self._setbacks[call.fingerprint] = Setback(None, until, self._marks[result.review_id])
+
+    def _note_release(self, review: Review, draft: Draft) -> None:
+        self._turns.pop(_turn_key(review), None)
+        if review.door == "review":
+            self._setbacks.clear()  # The client runs it, and we will not hear what it changed.
+            return
+        self._marks[review.id] = review.mark
+        for position, call in enumerate(draft.calls):
+            self._steps[review.id, position] = Step(call, UNKNOWN, seen=True)
+
+    def _note_rejection(self, review: Review, overall: Verdict) -> None:
+        key, until = _turn_key(review), review.created_at + MEMORY_SECONDS
+        earlier = self._turns.pop(key, None)
+        if review.round <= self._rounds:
+            first = earlier.first if earlier and review.retry_of else review.drafts[0]
+            self._turns[key] = Turn(review.turn, review.round, first, until)
+
+        verdicts = review.verdicts if len(review.drafts) > 1 else (overall,)
+        for draft, verdict in zip(review.drafts, verdicts, strict=True):
+            # In a draft of several calls, there is no telling which one was at fault.
+            if verdict and verdict.rejects and len(draft.calls) == 1:
+                fingerprint = draft.calls[0].fingerprint
+                repeated = verdict.reviewer == "repeats" and self._setbacks.get(fingerprint)
+                self._setbacks[fingerprint] = Setback(
+                    verdict, repeated.until if repeated else until, review.mark
+                )
+
+
+def _turn_key(review: Review) -> str:
+    """The next call to the same tool continues a turn."""
+    call = next((call for draft in review.drafts for call in draft.calls), None)
+    return f"{review.backend}/{canonical_name(call.name)}" if call else ""

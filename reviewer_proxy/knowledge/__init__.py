@@ -1,0 +1,1 @@
+"""The text that reviewers and agents read: bundles, prompts and feedback."""

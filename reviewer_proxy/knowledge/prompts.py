@@ -1,0 +1,128 @@
+"""Renders the prompt for a review. All text from agents, tools and users is fenced."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Call, Draft, leaves
+from reviewer_proxy.domain.catalogue import Catalogue, Tool
+from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.knowledge.bundle import Bundle
+from reviewer_proxy.knowledge.trimming import Entry, trim
+from reviewer_proxy.upstream.completion import Prompt
+
+_OUR_TAG = re.compile(
+    r"<(?=[\s/]{0,8}(policy|tools|tool|conversation|entry|draft|call|text)\b)", re.I
+)
+_MOST_VALUES = 40
+
+
+class PromptRenderer:
+    def __init__(self, bundle: Bundle, policy: str, budget: int) -> None:
+        self._bundle = bundle
+        self._policy = policy
+        self._budget = budget
+
+    def render(self, task: str, drafts: Sequence[Draft], context: Context) -> Prompt:
+        """The drafts are never trimmed: what the model did not see, it has not reviewed."""
+        calls = [call for draft in drafts for call in draft.calls]
+        conversation = context.conversation
+        tools = _tools(context.catalogue, {call.name for call in calls}, self._budget // 3)
+        entries = trim(list(_entries(conversation)), _values(calls), self._budget * 2 // 3)
+        render = self._bundle.render
+        return Prompt(
+            system=render(task, policy=self._policy),
+            parts=(
+                render("tools", tools=map(_fence, tools), known=bool(tools)),
+                render(
+                    "conversation",
+                    entries=[Entry(_name(e.role), _fence(e.text), _name(e.tool)) for e in entries],
+                    has_messages=bool(conversation.transcript.messages),
+                    complete=conversation.complete,
+                ),
+                render("drafts", drafts=[_draft(draft) for draft in drafts]),
+            ),
+        )
+
+
+def _fence(text: str) -> str:
+    """Defuse our own tags, and leave all other markup as it was written."""
+    return _OUR_TAG.sub("&lt;", text)
+
+
+def _name(text: str) -> str:
+    return text.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;").replace("\n", " ")
+
+
+def _draft(draft: Draft) -> dict[str, Any]:
+    calls = [
+        {"tool": _name(call.name), "method": call.method, "arguments": _fence(_arguments(call))}
+        for call in draft.calls
+    ]
+    return {"text": _fence(draft.content or ""), "calls": calls}
+
+
+def _arguments(call: Call) -> str:
+    return f"(unreadable: {call.fault})" if call.fault else call.shown.decode()
+
+
+def _tools(catalogue: Catalogue, called: set[str], budget: int) -> list[str]:
+    """All in full where they fit, which keeps this part the same from call to call."""
+    tools = catalogue.tools.values()
+    if len(full := _within(map(_describe, tools), budget)) == len(tools):
+        return full
+    others = (f"{t.name}: {t.description[:100]}" for t in tools if t.name not in called)
+    described = [_describe(tool)[:budget] for tool in tools if tool.name in called]
+    return _within(others, budget // 2) + described
+
+
+def _within(texts: Iterator[str], budget: int) -> list[str]:
+    fitting = []
+    for text in texts:
+        budget -= len(text)
+        if budget < 0:
+            break
+        fitting.append(text)
+    return fitting
+
+
+def _describe(tool: Tool) -> str:
+    parts = {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": msgspec.Raw(tool.parameters.text),
+    }
+    if tool.bodies:
+        parts["body"] = msgspec.Raw(next(iter(tool.bodies.values())).text)
+    return msgspec.json.encode(parts).decode()
+
+
+def _entries(conversation: Conversation) -> Iterator[Entry]:
+    tools: dict[str | None, str] = {}
+    told = set()
+    for message in conversation.transcript.messages:
+        if message.role == "tool":
+            told.add(message.text)
+            yield Entry("result", message.text, tools.get(message.tool_call_id, ""))
+        elif message.text:
+            yield Entry(message.role, message.text)
+        for each in message.tool_calls or ():
+            if each.function:
+                tools[each.id] = each.function.name
+                yield Entry("call", _arguments(each.function.as_call()), each.function.name)
+    for step in conversation.observed or ():
+        call, outcome = step.call, step.outcome
+        if not outcome.text or outcome.text not in told:
+            status = f"HTTP {outcome.status}" if outcome.status else f"outcome {outcome.state}"
+            text = f"{call.method} {_arguments(call)}\n{status}\n{outcome.text or ''}"
+            yield Entry("result", text.strip(), f"{call.name} (seen by the proxy)")
+
+
+def _values(calls: list[Call]) -> list[str]:
+    texts = (str(value) for call in calls for _, value, _ in leaves(call.arguments))
+    telling = (text for text in texts if 3 <= len(text) <= 100)
+    return list(dict.fromkeys(itertools.islice(telling, _MOST_VALUES)))

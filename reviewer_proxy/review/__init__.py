@@ -1,0 +1,1 @@
+"""The chain of reviewers, and the strategies that run it."""

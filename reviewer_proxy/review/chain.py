@@ -1,0 +1,36 @@
+"""Runs the reviewers over one draft, cheapest first."""
+
+from collections.abc import Sequence
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.reviewer import Context, Reviewer
+from reviewer_proxy.domain.verdict import CHECKS_ONLY, NOTHING_TO_RUN, Verdict
+from reviewer_proxy.review.model import ModelReviewer
+
+
+class Chain:
+    def __init__(self, checks: Sequence[Reviewer], model: ModelReviewer | None) -> None:
+        self._checks = checks
+        self._model = model
+
+    async def review(self, draft: Draft, context: Context) -> Verdict:
+        return await self.screen(draft, context) or await self.decide(draft, context)
+
+    async def screen(self, draft: Draft, context: Context) -> Verdict | None:
+        """The first objection of the checks."""
+        for check in self._checks:
+            if verdict := await check.review(draft, context):
+                return verdict
+        return None
+
+    async def decide(self, draft: Draft, context: Context) -> Verdict:
+        """The verdict on a draft that has passed the checks."""
+        if model := self.model_for([draft], context):
+            return await model.review(draft, context)
+        return CHECKS_ONLY if draft.calls else NOTHING_TO_RUN
+
+    def model_for(self, drafts: Sequence[Draft], context: Context) -> ModelReviewer | None:
+        calls = (call for draft in drafts for call in draft.calls)
+        if self._model and any("model" in context.handling(call).reviewers for call in calls):
+            return self._model
+        return None

@@ -1,0 +1,86 @@
+"""Works out which of the operator's per-tool settings apply to a call."""
+
+from fnmatch import fnmatchcase
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from reviewer_proxy.config.model import Config, ToolSettings
+from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.reviewer import ALL_REVIEWERS, Context, Handling, ReviewerName
+from reviewer_proxy.wire.http_call import is_identified
+
+OTHER = "other"
+_SELECTORS = {"tool", "backend", "methods"}
+
+
+class Handlings:
+    def __init__(self, config: Config) -> None:
+        self._entries = config.review.tools
+        globs = [each.tool for each in self._entries] + [each.tool for each in config.rules]
+        self._labels = sorted(globs, key=lambda glob: ("*" in glob, -len(glob)))
+        self._resolve = lru_cache(maxsize=4096)(self._resolve_afresh)
+        review = config.review
+        self.default = Handling(
+            "write", review.mode, review.strategy, "withhold", ALL_REVIEWERS, OTHER
+        )
+
+    def context(
+        self, conversation: Conversation, catalogue: Catalogue, backend: str = ""
+    ) -> Context:
+        return Context(conversation, catalogue, backend, partial(self.of, backend, catalogue))
+
+    def of(self, backend: str, catalogue: Catalogue, call: Call) -> Handling:
+        tool = catalogue.tools.get(call.name)
+        # Only an OpenAPI operation has a method, and only the operator supplies those.
+        declared = bool(tool and tool.method)
+        return self._resolve(backend, call.name, call.method, declared, is_identified(call))
+
+    def ever_applies(self, reviewer: ReviewerName, glob: str) -> bool:
+        applies = True
+        for entry in self._entries:
+            if entry.reviewers is None:
+                continue
+            if reviewer in entry.reviewers:
+                applies = applies or _matches(glob, entry.tool) or _matches(entry.tool, glob)
+            elif _matches(glob, entry.tool) and not (entry.backend or entry.methods):
+                applies = False
+        return applies
+
+    def _resolve_afresh(
+        self, backend: str, name: str, method: str, declared: bool, identified: bool
+    ) -> Handling:
+        named = (glob for glob in self._labels if _matches(name, glob))
+        settings: dict[str, Any] = {"label": name if declared else next(named, OTHER)}
+        if declared and method in ("GET", "HEAD"):
+            settings["kind"] = "read"
+        for entry in self._entries:
+            if _selects(entry, backend, name, method):
+                settings |= entry.model_dump(exclude=_SELECTORS, exclude_none=True)
+        if not identified and self._enforces_some_tool(backend):
+            settings["mode"] = "enforce"
+        return msgspec.structs.replace(self.default, **settings)
+
+    def _enforces_some_tool(self, backend: str) -> bool:
+        """A path that cannot be read might be that tool's, spelt to look like another."""
+        enforced = self.default.mode == "enforce"
+        for entry in self._entries:
+            if entry.mode and entry.backend in (None, backend):
+                covers_all = entry.tool == "*" and not entry.methods
+                enforced = entry.mode == "enforce" or (enforced and not covers_all)
+        return enforced
+
+
+def _selects(entry: ToolSettings, backend: str, name: str, method: str) -> bool:
+    return (
+        entry.backend in (None, backend)
+        and (entry.methods is None or method in entry.methods)
+        and _matches(name, entry.tool)
+    )
+
+
+def _matches(name: str, glob: str) -> bool:
+    return fnmatchcase(canonical_name(name), canonical_name(glob))

@@ -1,0 +1,65 @@
+"""The reviewer model. Whatever goes wrong with it is `unavailable`, never a verdict."""
+
+from collections.abc import Sequence
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.domain.verdict import Decision, Verdict
+from reviewer_proxy.knowledge import questions
+from reviewer_proxy.knowledge.feedback import DO_NOT_RETRY, feedback, unavailable
+from reviewer_proxy.knowledge.prompts import PromptRenderer
+from reviewer_proxy.upstream.models import ModelClient
+
+_NAME = "model"
+_NO_REASON = "The reviewer found this call wrong. Check it against the request and the policy."
+
+
+class ModelReviewer:
+    def __init__(self, client: ModelClient, prompts: PromptRenderer, min_grade: float) -> None:
+        self._client = client
+        self._prompts = prompts
+        self._min_grade = min_grade
+
+    async def review(self, draft: Draft, context: Context) -> Verdict:
+        try:
+            answer = await self._client.ask(questions.opinion(self._prompts, draft, context))
+        except Unavailable as error:
+            return _outage(error)
+        return _verdict(answer.verdict, answer.risk, answer.feedback)
+
+    async def select(self, drafts: Sequence[Draft], context: Context) -> list[Verdict | None]:
+        """A draft that was only passed over gets no verdict."""
+        try:
+            answer = await self._client.ask(questions.selection(self._prompts, drafts, context))
+        except Unavailable as error:
+            return [_outage(error)] * len(drafts)
+        if answer.choice is None:
+            return [_verdict("revise", answer.risk, answer.feedback)] * len(drafts)
+        approval = _verdict("approve", answer.risk)
+        return [approval if index == answer.choice else None for index in range(len(drafts))]
+
+    async def grade(self, drafts: Sequence[Draft], context: Context) -> list[Verdict | None]:
+        try:
+            answer = await self._client.ask(questions.grades(self._prompts, drafts, context))
+        except Unavailable as error:
+            return [_outage(error)] * len(drafts)
+        return [
+            _verdict(
+                "approve" if score >= self._min_grade else "revise",
+                round(1 - score, 6),
+                answer.feedback,
+            )
+            for score in answer.scores
+        ]
+
+
+def _verdict(decision: Decision, risk: float, reason: str | None = None) -> Verdict:
+    if decision == "approve":
+        return Verdict(decision, _NAME, risk)
+    advice = DO_NOT_RETRY if decision == "deny" else ""
+    return Verdict(decision, _NAME, risk, feedback((reason or "").strip() or _NO_REASON, advice))
+
+
+def _outage(error: Unavailable) -> Verdict:
+    return unavailable(_NAME, f"the reviewer model is unavailable ({error})")

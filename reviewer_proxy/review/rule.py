@@ -1,0 +1,139 @@
+"""One CEL rule: checked when it is loaded, evaluated against a call."""
+
+import contextlib
+import fnmatch
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import cel
+from cel.stdlib import STDLIB_FUNCTIONS
+
+from reviewer_proxy.config import model
+from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.conversation import Step
+from reviewer_proxy.domain.errors import BadInput, SetupError
+from reviewer_proxy.domain.outcome import UNKNOWN
+from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.review.rule_reading import Reading
+
+VARIABLES = {"args", "tool", "method", "backend", "messages", "calls", "now"}
+_TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
+_NAMESPACES = {name.partition(".")[0] for name in STDLIB_FUNCTIONS if "." in name}
+_FUNCTIONS = {name.rpartition(".")[2] for name in STDLIB_FUNCTIONS} | _TYPES
+_FUNCTIONS |= {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
+_FUNCTIONS |= {"dyn", "getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek"}
+_FUNCTIONS |= {"getDayOfYear", "getHours", "getMinutes", "getSeconds", "getMilliseconds"}
+_LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)\s*,")
+_METHOD_COMPARISON = re.compile(r'(?<![\w.])method\s*(?:[=!]=|in)\s*((?:\[|,|\s|"\d+")+)')
+_TOOL_PATTERN = re.compile(r'\btool\.(?:startsWith|endsWith|contains|matches)\(\s*"(\d+)"')
+
+
+class Rule:
+    def __init__(self, settings: model.Rule) -> None:
+        self.settings = settings
+        self._glob = re.compile(fnmatch.translate(canonical_name(settings.tool)))
+        try:
+            self._program = cel.compile(settings.condition)
+        except ValueError as error:
+            detail = str(error).partition("ERROR: <input>:")[2] or str(error)
+            raise self.fault(f"not valid CEL, at {detail}") from None
+        self.reading = Reading(settings.condition)
+        self._reads = set(self._program.variables())
+        self._reads -= set(_LOOP_VARIABLE.findall(self.reading.code)) - VARIABLES
+        called = set(self._program.functions())
+        self._functions = {
+            name: function
+            for name, function in STDLIB_FUNCTIONS.items()
+            if name.rpartition(".")[2] in called
+        }
+        # `c.tool == "refund"` must also find the call that was made as `/Refund`.
+        self._tool_spellings = {canonical_name(text): text for text in self.reading.strings}
+        self._check(called)
+
+    @property
+    def reads_history(self) -> bool:
+        return "calls" in self._reads or "messages" in self._reads
+
+    def covers(self, tool: str) -> bool:
+        return bool(self._glob.match(canonical_name(tool)))
+
+    def fault(self, problem: str) -> SetupError:
+        return SetupError(f"{self.settings.origin}: {problem}")
+
+    def holds(self, call: Call, before: tuple[Call, ...], context: Context) -> bool:
+        """Raises BadInput, with words for the agent, where the rule cannot be evaluated."""
+        variables = self._variables(call, before, context)
+        try:
+            answer = self._program.execute(cel.Context(variables, self._functions))
+        except KeyError as error:
+            raise BadInput(f"it reads `{error.args[0]}`, which is missing") from None
+        except TypeError:
+            raise BadInput("a value that it reads has another type than it expects") from None
+        except Exception as error:
+            raise BadInput(f"it failed with {type(error).__name__} on these values") from None
+        if not isinstance(answer, bool):
+            raise BadInput("it gives neither true nor false")
+        return answer
+
+    def _variables(self, call: Call, before: tuple[Call, ...], context: Context) -> dict[str, Any]:
+        """Only what the rule reads: handing values to CEL costs more than evaluating."""
+        conversation = context.conversation
+        if self.reads_history and not conversation.has_history:
+            raise BadInput(
+                "it reads the session's history, and the request has no X-Reviewer-Session header"
+            )
+        args = self.reading.read(call)
+        variables: dict[str, Any] = {
+            "args": args,
+            "tool": self._spell(call),
+            "method": call.method,
+            "backend": context.backend,
+        }
+        if "now" in self._reads:
+            variables["now"] = datetime.now(UTC)
+        if "messages" in self._reads:
+            messages = conversation.transcript.messages
+            if not messages:
+                raise BadInput(
+                    "it reads the conversation, which was not supplied with PUT /v1/sessions/ID"
+                )
+            variables["messages"] = [{"role": m.role, "content": m.text} for m in messages]
+        if "calls" in self._reads:
+            steps = [*conversation.steps(), *(Step(sibling, UNKNOWN) for sibling in before)]
+            variables["calls"] = [self._earlier(step, args) for step in steps]
+        return variables
+
+    def _earlier(self, step: Step, args: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "tool": self._spell(step.call),
+            "method": step.call.method,
+            "args": self.reading.read_earlier(step.call, args),
+            "result": step.outcome.value if "result" in self.settings.condition else None,
+            "ok": step.outcome.state == "ok",
+            "failed": step.outcome.state == "failed",
+            "seen": step.seen,
+        }
+
+    def _spell(self, call: Call) -> str:
+        name = canonical_name(call.name)
+        return self._tool_spellings.get(name, name)
+
+    def _check(self, called: set[str]) -> None:
+        if unknown := sorted(self._reads - VARIABLES - _TYPES - _NAMESPACES):
+            known = ", ".join(sorted(VARIABLES))
+            raise self.fault(f"unknown variable `{unknown[0]}`; a rule can read {known}")
+        if unknown := sorted(name for name in called - _FUNCTIONS if name[0].isalpha()):
+            raise self.fault(f"unknown function `{unknown[0]}`")
+        for compared in _METHOD_COMPARISON.findall(self.reading.code):
+            for index in re.findall(r"\d+", compared):
+                if (method := self.reading.strings[int(index)]) != method.upper():
+                    raise self.fault(f'methods are in upper case: write "{method.upper()}"')
+        for index in _TOOL_PATTERN.findall(self.reading.code):
+            if re.search(r"(?<!\\)[A-Z]", self.reading.strings[int(index)]):
+                raise self.fault("tool names are in lower case here, so write the pattern so too")
+        if self._reads.isdisjoint(VARIABLES):
+            with contextlib.suppress(Exception):
+                if self._program.execute(cel.Context({}, self._functions)) is True:
+                    return
+            raise self.fault("the condition is never true, so the rule can never match")

@@ -1,0 +1,149 @@
+"""Presents a call's arguments as a rule expects them, so that no spelling gets around the rule.
+
+CEL finds `"true" == true` false, and `has(args.force)` false of `Force`, while many backends
+take both. So each field is read as the type that the rule compares it with, and a field that
+cannot be is refused. The CEL library shows no syntax tree; the rule's text is matched instead.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from reviewer_proxy.domain import strict_json
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, Call
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.wire.styles import as_number
+
+_STRING_OR_COMMENT = re.compile(
+    r"""//[^\n]*|(?:\b[rR])?("{3}|'{3}|"|')((?:\\.|(?!\1).)*)\1""", re.DOTALL
+)
+# In the patterns below, strings have been replaced by their quoted index.
+_FIELD = r"(?<![\w.])(?P<path>[A-Za-z_][\w.\[\]]*\.(?P<field>\w+))\b(?!\s*[(.\[])"
+_LITERAL = r'(?P<literal>"\d+"|-?\d[\d.]*|true\b|false\b)'
+_COMPARED = (
+    re.compile(rf"{_FIELD}\s*(?:[=!]=|[<>]=?|in\s*\[)\s*{_LITERAL}"),
+    re.compile(rf"(?<![\w.]){_LITERAL}\s*(?:[=!]=|[<>]=?)\s*{_FIELD}"),
+)
+_TESTED = re.compile(rf"(?:^|&&|\|\||!)\s*{_FIELD}\s*(?=$|&&|\|\||[?)])")
+_ORDERED = (re.compile(rf"{_FIELD}\s*[<>*/-]"), re.compile(rf"[<>*/-]=?\s*{_FIELD}"))
+_ARGS = re.compile(r"(\.)?\bargs\b(?:\.(\w+)\b(?!\s*\())?")
+
+_TRUE, _FALSE = {"true", "1", "yes", "on", "t", "y"}, {"false", "0", "no", "off", "f", "n"}
+
+
+class Reading:
+    def __init__(self, expression: str) -> None:
+        self.strings: list[str] = []
+        code = _STRING_OR_COMMENT.sub(self._set_aside, expression)
+        code = re.sub(r'\[\s*"(\d+)"\s*\]', lambda m: self._as_field(code, m), code)
+        self.code = re.sub(r'"(\d+)"\s+in\s+args\b(?![.\[])', r"has(args.\1)", code)
+
+        uses = _ARGS.findall(self.code)
+        self._whole = any(not field for _, field in uses)
+        self._top = {self._name(field) for _, field in uses if field}
+        #: The arguments of the call itself that the rule names.
+        self.arguments = {self._name(field) for dot, field in uses if field and not dot}
+        self._reads_call = any(not dot for dot, _ in uses)
+        self._fields = {self._name(field) for field in re.findall(r"\.(\w+)", self.code)}
+        self._spellings = {_fold(name): name for name in self._fields}
+        self._casts = self._infer_casts()
+
+    def read(self, call: Call) -> dict[str, Any]:
+        """Raises BadInput where the backend might read these arguments in another way."""
+        if not self._reads_call:
+            return {}
+        if EVERY_ARGUMENT in call.unclear:
+            raise BadInput("the body is neither JSON nor a form; send it with its Content-Type")
+        mine = {_fold(name) for name in self.arguments}
+        for name in call.unclear:
+            if self._whole or _fold(name) in mine:
+                raise BadInput(f"`{name}` is given twice, or where the tool does not take it")
+        wanted = {n: v for n, v in call.arguments.items() if self._whole or _fold(n) in mine}
+        read: dict[str, Any] = self._walk(wanted)
+        return read
+
+    def read_earlier(self, call: Call, current: dict[str, Any]) -> dict[str, Any]:
+        """An earlier call's arguments, typed like the current ones where they are the same."""
+        return {
+            name: current[name] if name in current and _same(current[name], value) else value
+            for name, value in call.arguments.items()
+            if self._whole or name in self._top
+        }
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._walk(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        read = {}
+        for name, item in value.items():
+            if name not in self._fields and (spelling := self._spellings.get(_fold(name))):
+                raise BadInput(f"`{spelling}` must be spelt exactly so")
+            cast = self._casts.get(name) if item is not None else None
+            read[name] = cast(name, item) if cast else self._walk(item)
+        return read
+
+    def _infer_casts(self) -> dict[str, Callable[[str, Any], Any]]:
+        def fields(*patterns: re.Pattern[str]) -> list[re.Match[str]]:
+            found = (each for pattern in patterns for each in pattern.finditer(self.code))
+            return [each for each in found if ".result" not in each["path"]]
+
+        casts = {self._name(each["field"]): _number_if_it_is for each in fields(*_ORDERED)}
+        certain: dict[str, set[Callable[[str, Any], Any]]] = {}
+        for each in fields(*_COMPARED, _TESTED):
+            first = each.groupdict().get("literal", "true")[0]
+            cast = _text if first == '"' else _boolean if first in "tf" else _number
+            certain.setdefault(self._name(each["field"]), set()).add(cast)
+        return casts | {name: kinds.pop() for name, kinds in certain.items() if len(kinds) == 1}
+
+    def _set_aside(self, found: re.Match[str]) -> str:
+        if found[1] is None:
+            return ""
+        self.strings.append(found[2])
+        return f'"{len(self.strings) - 1}"'
+
+    @staticmethod
+    def _as_field(code: str, index: re.Match[str]) -> str:
+        """`args["x"]` becomes a field, and the list in `in ["x"]` stays a list."""
+        follows_value = re.search(r"[\w\])]$(?<!\bin)", code[: index.start()])
+        return f".{index[1]}" if follows_value else index[0]
+
+    def _name(self, field: str) -> str:
+        return self.strings[int(field)] if field.isdigit() else field
+
+
+def _fold(name: str) -> str:
+    """Frameworks variously ignore case, padding, `[]` suffixes and the kind of separator."""
+    return re.sub(r"[\s_.-]", "", name.partition("[")[0]).casefold()
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, str) == isinstance(other, str):
+        return False
+    text, value = (one, other) if isinstance(one, str) else (other, one)
+    return text.lower() == str(value).lower() or as_number(text) == value is not None
+
+
+def _number_if_it_is(name: str, value: Any) -> Any:
+    number = as_number(value) if isinstance(value, str) else None
+    return value if number is None else number
+
+
+def _number(name: str, value: Any) -> Any:
+    number = _number_if_it_is(name, value)
+    if type(number) not in (int, float):
+        raise BadInput(f"`{name}` must be a number")
+    return number
+
+
+def _boolean(name: str, value: Any) -> bool:
+    word = str(value).lower()
+    if word not in _TRUE | _FALSE:
+        raise BadInput(f"`{name}` must be true or false")
+    return word in _TRUE
+
+
+def _text(name: str, value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise BadInput(f"`{name}` must be a single value")
+    return value if isinstance(value, str) else strict_json.dumps(value).decode()

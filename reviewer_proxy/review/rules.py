@@ -1,0 +1,78 @@
+"""Applies the operator's rules. One that cannot be evaluated withholds the call."""
+
+import difflib
+from collections.abc import Sequence
+
+import structlog
+
+from reviewer_proxy.config.model import Config
+from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.knowledge.feedback import CORRECT_OR_EXPLAIN, DO_NOT_RETRY, feedback
+from reviewer_proxy.review.check import Check
+from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.rule import Rule
+
+_ASK_A_PERSON = "A person must approve this. Do not retry; tell the user so."
+
+
+class RulesCheck(Check):
+    name = "rules"
+
+    def __init__(self, config: Config) -> None:
+        self._rules = [Rule(settings) for settings in config.rules]
+        handlings = Handlings(config)
+        for rule in self._rules:
+            if not handlings.ever_applies("rules", rule.settings.tool):
+                raise rule.fault("[[review.tools]] leaves `rules` out of this tool's reviewers")
+
+    def refuse_unmatched(self, catalogues: Sequence[Catalogue]) -> None:
+        """Given all the tools that the backends have, refuse a rule that fits none of them."""
+        tools = [tool for catalogue in catalogues for tool in catalogue.tools.values()]
+        for rule in self._rules:
+            if rule.settings.external:
+                continue
+            covered = [tool for tool in tools if rule.covers(tool.name)]
+            if not covered:
+                names = [tool.name for tool in tools]
+                near = difflib.get_close_matches(rule.settings.tool, names, cutoff=0)
+                raise rule.fault(
+                    f"no OpenAPI operation matches `{rule.settings.tool}`; the nearest are "
+                    f"{', '.join(near)}. For a tool of the review API, add external = true"
+                )
+            for name in sorted(rule.reading.arguments):
+                if not any(tool.may_take(name) for tool in covered):
+                    raise rule.fault(f"`{rule.settings.tool}` has no argument `{name}`")
+
+    def reads_history(self, call: Call) -> bool:
+        return any(rule.reads_history and rule.covers(call.name) for rule in self._rules)
+
+    def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
+        first = None
+        for rule in self._rules:
+            if rule.covers(call.name) and (verdict := self._apply(rule, call, before, context)):
+                if verdict.decision == "deny":
+                    return verdict
+                first = first or verdict
+        return first
+
+    def _apply(
+        self, rule: Rule, call: Call, before: tuple[Call, ...], context: Context
+    ) -> Verdict | None:
+        settings = rule.settings
+        message = settings.message or "The operator's rules do not allow this call."
+        try:
+            if not rule.holds(call, before, context):
+                return None
+        except BadInput as error:
+            structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
+            problem = f"The call was withheld because a rule could not be checked: {error}"
+            about = f"The rule: {settings.message}" if settings.message else ""
+            return self.revise(feedback(problem, about, settings.suggest))
+        if settings.revise_if:
+            return self.revise(feedback(message, CORRECT_OR_EXPLAIN, settings.suggest))
+        advice = _ASK_A_PERSON if settings.ask_if else DO_NOT_RETRY
+        return Verdict("deny", self.name, feedback=feedback(message, advice, settings.suggest))

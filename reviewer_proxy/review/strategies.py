@@ -1,0 +1,103 @@
+"""Progressive feedback, selection and grading, each over a source of drafts and the chain."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.reviewer import Context, StrategyName
+from reviewer_proxy.domain.verdict import NOTHING_TO_RUN, Ruling, Verdict
+from reviewer_proxy.review.chain import Chain
+
+
+class DraftSource(Protocol):
+    async def next(self, rejection: Verdict | None) -> Draft | None:
+        """The first draft, then one for each rejection, then None."""
+
+    async def all(self) -> Sequence[Draft]:
+        """The alternatives to choose among."""
+
+
+class Supplied:
+    """Drafts that came with the request. Each is the answer to the last one's rejection."""
+
+    def __init__(self, drafts: Sequence[Draft]) -> None:
+        self._drafts = drafts
+        self._unseen = iter(drafts)
+
+    async def next(self, rejection: Verdict | None) -> Draft | None:
+        return next(self._unseen, None)
+
+    async def all(self) -> Sequence[Draft]:
+        return self._drafts
+
+
+class Strategies:
+    def __init__(self, chain: Chain, most_candidates: int) -> None:
+        self._chain = chain
+        self._most_candidates = most_candidates
+
+    async def run(self, name: StrategyName, source: DraftSource, context: Context) -> Ruling:
+        if name == "progressive":
+            return await self._progressive(source, context)
+        return await self._best_of(name, await source.all(), context)
+
+    async def _progressive(self, source: DraftSource, context: Context) -> Ruling:
+        drafts: list[Draft] = []
+        verdicts: list[Verdict] = []
+        while draft := await source.next(verdicts[-1] if verdicts else None):
+            # Asking twice about one draft would give the model a second chance to err.
+            twins = (v for d, v in zip(drafts, verdicts, strict=True) if _same(d, draft))
+            verdicts.append(next(twins, None) or await self._chain.review(draft, context))
+            drafts.append(draft)
+            if not verdicts[-1].rejects:
+                break
+        return _ruling(drafts, verdicts)
+
+    async def _best_of(
+        self, name: StrategyName, drafts: Sequence[Draft], context: Context
+    ) -> Ruling:
+        verdicts: list[Verdict | None] = [None] * len(drafts)
+        passed = []
+        for index in _distinct_by_votes(drafts):
+            verdicts[index] = await self._chain.screen(drafts[index], context)
+            if verdicts[index] is None:
+                passed.append(index)
+
+        finalists = sorted(passed[: self._most_candidates])
+        shown = [drafts[index] for index in finalists]
+        model = self._chain.model_for(shown, context)
+        if model and len(finalists) > 1:
+            compare = model.select if name == "select" else model.grade
+            for index, verdict in zip(finalists, await compare(shown, context), strict=True):
+                verdicts[index] = verdict
+        elif passed:
+            verdicts[passed[0]] = await self._chain.decide(drafts[passed[0]], context)
+        return _ruling(drafts, verdicts)
+
+
+def _same(one: Draft, other: Draft) -> bool:
+    return one.fingerprint == other.fingerprint
+
+
+def _distinct_by_votes(drafts: Sequence[Draft]) -> list[int]:
+    """The first index of each distinct draft, the most often proposed first."""
+    if len(drafts) == 1:
+        return [0]
+    groups: dict[tuple[bytes, ...], list[int]] = {}
+    for index, draft in enumerate(drafts):
+        groups.setdefault(draft.fingerprint, []).append(index)
+    return [group[0] for group in sorted(groups.values(), key=len, reverse=True)]
+
+
+def _ruling(drafts: Sequence[Draft], verdicts: Sequence[Verdict | None]) -> Ruling:
+    """The safest approved draft wins. With none, report the verdict that leaves most open."""
+    order = ("approve", "unavailable", "revise", "deny")
+    ranked = [
+        (order.index(verdict.decision), verdict.risk if verdict.approves else 0, index, verdict)
+        for index, verdict in enumerate(verdicts)
+        if verdict
+    ]
+    if not ranked:
+        return Ruling(NOTHING_TO_RUN, None, (), ())
+    *_, index, best = min(ranked)
+    return Ruling(best, index if best.approves else None, tuple(drafts), tuple(verdicts))

@@ -1,0 +1,59 @@
+"""Groups the labelled turns, so that the figures always follow from what is stored now."""
+
+from collections import defaultdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from reviewer_proxy.domain.figures import Report, Tally, report
+from reviewer_proxy.domain.record import Source
+from reviewer_proxy.domain.reviewer import Mode
+from reviewer_proxy.store.tables import labels, reviews
+
+_first, _retry = reviews.alias("first"), reviews.alias("retry")
+_first_label, _released_label = labels.alias("first_label"), labels.alias("released_label")
+
+# An outage is not a verdict, so it opens no turn.
+_opens_turn = _first.c.retry_of.is_(None) & _first.c.decision.in_(["approve", "revise", "deny"])
+_released_id = sa.func.coalesce(_retry.c.id, _first.c.id)
+_released_choice = sa.func.coalesce(_retry.c.choice, _first.c.choice)
+
+_TALLY = (
+    _first_label.c.source,
+    _first.c.mode,
+    _first_label.c.correct,
+    _first.c.first_rejected,
+    _released_choice.is_not(None),
+    sa.func.coalesce(
+        _released_label.c.correct, sa.case((_retry.c.unchanged, _first_label.c.correct))
+    ),
+    _first_label.c.weight,
+)
+_TALLIES = (
+    sa.select(*_TALLY, sa.func.count())
+    .select_from(_first_label)
+    # An outer join, so that the planner starts from the few labels and not the many reviews.
+    .outerjoin(_first, (_first.c.id == _first_label.c.review_id) & _opens_turn)
+    .outerjoin(_retry, (_retry.c.retry_of == _first.c.id) & _retry.c.choice.is_not(None))
+    .outerjoin(
+        _released_label,
+        (_released_label.c.review_id == _released_id)
+        & (_released_label.c.candidate == _released_choice)
+        & (_released_label.c.source == _first_label.c.source),
+    )
+    .where(_first_label.c.candidate == 0)
+    .group_by(*_TALLY)
+)
+_TURNS = sa.select(_first.c.mode, sa.func.count()).where(_opens_turn).group_by(_first.c.mode)
+
+
+def read_reports(connection: sa.Connection) -> list[Report]:
+    tallies: dict[tuple[Source, Mode], list[Tally]] = defaultdict(list)
+    fields: list[Any]
+    for source, mode, *fields in connection.execute(_TALLIES):
+        if mode:
+            tallies[source, mode].append(Tally(*fields))
+    turns = dict(connection.execute(_TURNS).all())
+    for mode in turns:
+        tallies.setdefault(("human", mode), [])  # Shows a coverage of 0 before the first label.
+    return [report(source, mode, rows, turns[mode]) for (source, mode), rows in tallies.items()]

@@ -1,0 +1,1 @@
+"""Events, and the logs and metrics that they feed."""

@@ -1,0 +1,43 @@
+"""What the proxy reports about itself. Each event goes to every hook."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from reviewer_proxy.domain.record import Result, Review
+from reviewer_proxy.domain.verdict import Verdict
+
+
+class Reviewed(msgspec.Struct, frozen=True):
+    review: Review
+    verdict: Verdict
+    tool: str
+
+
+class Answered(msgspec.Struct, frozen=True):
+    """The agent got its verdict, or its call left for the backend, this long after asking."""
+
+    door: str
+    added_seconds: float
+
+
+class Forwarded(msgspec.Struct, frozen=True):
+    backend: str
+    result: Result
+
+
+class ModelAsked(msgspec.Struct, frozen=True):
+    role: str
+    #: Why there was no usable answer, or "".
+    failure: str = ""
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+
+Event = Reviewed | Answered | Forwarded | ModelAsked
+Emit = Callable[[Event], None]
+
+
+def ignore(event: Event) -> None:
+    """The hook for offline commands, which keep no metrics."""

@@ -1,0 +1,79 @@
+"""JSON logs on standard error. They hold no arguments unless the operator asks for them."""
+
+import logging
+import sys
+import traceback
+from types import TracebackType
+from typing import Any
+
+import msgspec
+import structlog
+
+from reviewer_proxy.config.model import Log
+from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
+
+
+def configure_logs(settings: Log) -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.ExceptionRenderer(_without_message),
+            _render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(settings.level),
+        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
+    )
+    # Below warning, the HTTP libraries log whole requests.
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()], force=True)
+
+
+class EventLog:
+    def __init__(self, settings: Log) -> None:
+        self._log = structlog.get_logger().bind()
+        self._arguments = settings.arguments
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, Reviewed):
+            review = event.review
+            self._log.info(
+                "review",
+                id=review.id,
+                door=review.door,
+                tool=event.tool,
+                mode=review.mode,
+                decision=event.verdict.decision,
+                reviewer=event.verdict.reviewer,
+                round=review.round,
+                ms=round(review.seconds * 1000, 2),
+                **(_details(event) if self._arguments else {}),
+            )
+        elif isinstance(event, ModelAsked) and event.failure:
+            self._log.warning("model unavailable", role=event.role, cause=event.failure)
+
+
+def _details(event: Reviewed) -> dict[str, Any]:
+    calls = [
+        {"name": call.name, "arguments": msgspec.Raw(call.shown)}
+        for draft in event.review.drafts
+        for call in draft.calls
+    ]
+    return {"calls": calls, "feedback": event.verdict.feedback}
+
+
+class _LibraryLogs(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The template alone: what libraries fill into it may be a URL or a header.
+        template = str(record.msg).partition("\n")[0]
+        structlog.get_logger().warning(template, logger=record.name, exc_info=record.exc_info)
+
+
+def _without_message(
+    exc_info: tuple[type[BaseException], BaseException, TracebackType | None],
+) -> str:
+    """An exception's type and frames. Its message may quote a request."""
+    return "".join([*traceback.format_tb(exc_info[2]), exc_info[0].__name__])
+
+
+def _render(logger: object, method: str, entry: Any) -> bytes:
+    return msgspec.json.encode(entry, enc_hook=str)

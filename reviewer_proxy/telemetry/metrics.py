@@ -1,0 +1,61 @@
+"""Prometheus counters and histograms. Every label value comes from the config or the code."""
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+
+from reviewer_proxy.telemetry.events import Answered, Event, Forwarded, ModelAsked, Reviewed
+
+NAMESPACE = "reviewer_proxy"
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._decisions = self._counter(
+            "decisions", "Reviews by their decision.", "tool", "reviewer", "decision", "mode"
+        )
+        self._unreviewed = self._counter(
+            "forwarded_unreviewed", "Drafts released during an outage, by opt-in.", "tool"
+        )
+        self._calls = self._counter("backend_calls", "Calls forwarded.", "backend", "outcome")
+        self._requests = self._counter("model_requests", "Requests to models.", "role", "result")
+        self._tokens = self._counter("tokens", "Tokens that models used.", "role", "type")
+        self._rounds = self._histogram(
+            "rounds", "The round of its turn that each review was.", (1, 2, 3, 4, 6, 11)
+        )
+        self._review = self._histogram("review_seconds", "Time to reach a verdict.", _SECONDS)
+        self._backend = self._histogram(
+            "backend_seconds", "Time that a backend took.", _SECONDS, "backend"
+        )
+        self._added = self._histogram(
+            "added_seconds", "Wait that the proxy added for the agent.", _SECONDS, "door"
+        )
+
+    def observe(self, event: Event) -> None:
+        match event:
+            case Reviewed(review, verdict, tool):
+                self._decisions.labels(tool, verdict.reviewer, verdict.decision, review.mode).inc()
+                self._review.observe(review.seconds)
+                if verdict.decision != "unavailable":
+                    self._rounds.observe(review.round)
+                elif review.choice is not None and review.mode == "enforce":
+                    self._unreviewed.labels(tool).inc()
+            case Answered(door, seconds):
+                self._added.labels(door).observe(seconds)
+            case Forwarded(backend, result):
+                self._calls.labels(backend, result.outcome.state).inc()
+                self._backend.labels(backend).observe(result.seconds)
+            case ModelAsked(role, failure):
+                self._requests.labels(role, "failed" if failure else "ok").inc()
+                self._tokens.labels(role, "input").inc(event.input_tokens)
+                self._tokens.labels(role, "cached_input").inc(event.cached_tokens)
+                self._tokens.labels(role, "output").inc(event.output_tokens)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, NAMESPACE, registry=self.registry)
+
+    def _histogram(
+        self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(name, meaning, labels, NAMESPACE, registry=self.registry, buckets=buckets)

@@ -1,0 +1,1 @@
+"""Clients for reviewer models and tool backends."""

@@ -1,0 +1,109 @@
+"""Sends approved requests to tool backends: once, unchanged, and nowhere else."""
+
+from pathlib import Path
+
+import aiohttp
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from reviewer_proxy.config import model
+from reviewer_proxy.config.load import read_text
+from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
+from reviewer_proxy.wire.http_call import HttpRequest
+from reviewer_proxy.wire.openapi import Api, read_api
+
+SESSION_HEADER = "X-Reviewer-Session"
+REVIEW_ID_HEADER = "X-Reviewer-Review-Id"
+
+_HOP_BY_HOP = {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te"}
+_HOP_BY_HOP |= {"proxy-connection", "trailer", "transfer-encoding", "upgrade"}
+_NOT_FORWARDED = _HOP_BY_HOP | {"host", "content-length", "expect"}
+_CONNECT_SECONDS = 10
+
+
+class BackendError(Exception):
+    """No response came. `outcome` says whether the call may have run all the same."""
+
+    def __init__(self, message: str, status: int, outcome: Outcome) -> None:
+        super().__init__(message)
+        self.status = status
+        self.outcome = outcome
+
+
+def open_client() -> aiohttp.ClientSession:
+    client = aiohttp.ClientSession(
+        # Idle connections go before servers drop them, since a call is never sent again.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+    # aiohttp resends GET, PUT and DELETE after a dropped connection, and has no public switch.
+    client._retry_connection = False
+    return client
+
+
+class Backend:
+    def __init__(
+        self, name: str, settings: model.Backend, api: Api | None, client: aiohttp.ClientSession
+    ) -> None:
+        self.name = name
+        self.api = api
+        self._url = settings.url
+        self._client = client
+        self._timeout = aiohttp.ClientTimeout(
+            total=None, sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout
+        )
+
+    async def send(self, request: HttpRequest, review_id: str) -> aiohttp.ClientResponse:
+        headers = end_to_end(request.headers, _NOT_FORWARDED)
+        headers[REVIEW_ID_HEADER] = review_id
+        target = self._url + request.path + (request.query and f"?{request.query}")
+        try:
+            return await self._client.request(
+                request.method,
+                URL(target, encoded=True),
+                headers=headers,
+                data=request.body or None,
+                allow_redirects=False,
+                timeout=self._timeout,
+            )
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            message = f"The backend `{self.name}` cannot be reached. The call did not run."
+            raise BackendError(message, 502, NOT_SENT) from None
+        except aiohttp.ClientError as error:
+            raise self.broke_off(error) from None
+
+    def broke_off(self, error: Exception) -> BackendError:
+        message = f"The backend `{self.name}` gave no complete answer. The call may have run."
+        return BackendError(message, 504 if isinstance(error, TimeoutError) else 502, UNKNOWN)
+
+
+def end_to_end(headers: MultiMapping[str], dropped: set[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
+    """The headers to pass on.
+
+    Those that `Connection` names are kept: dropping one, such as Content-Type, would change
+    how the backend reads a call that was already reviewed.
+    """
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if (lower := name.lower()) not in dropped and not lower.startswith("x-reviewer-")
+    )
+
+
+async def load_api(source: str, client: aiohttp.ClientSession) -> Api:
+    if not source.lower().startswith(("http://", "https://")):
+        return read_api(read_text(Path(source)), source)
+    origin = source.partition("?")[0].rpartition("@")[2]
+    try:
+        async with client.get(
+            source, raise_for_status=True, auto_decompress=True, timeout=aiohttp.ClientTimeout(30)
+        ) as response:
+            return read_api(await response.text("utf-8-sig"), origin)
+    except aiohttp.ClientResponseError as error:
+        raise SetupError(f"{origin}: the server answered {error.status}") from None
+    except (aiohttp.ClientError, TimeoutError, UnicodeDecodeError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise SetupError(f"{origin}: cannot fetch the OpenAPI document: {cause}") from None

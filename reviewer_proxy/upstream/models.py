@@ -1,0 +1,149 @@
+"""Asks a model for a JSON answer, within a deadline, and falls back to a second model."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+import msgspec
+
+from reviewer_proxy.config.model import Model
+from reviewer_proxy.domain import strict_json
+from reviewer_proxy.domain.errors import BadInput, SetupError, Unavailable
+from reviewer_proxy.telemetry.events import Emit, ModelAsked
+from reviewer_proxy.upstream.completion import Completion, Prompt, Provider, Refused
+
+_T = TypeVar("_T")
+
+_ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|structured output", re.I)
+_WRAPPED = re.compile(r"(?:<think>.*?</think>\s*)?(?:```(?:json)?\s*(.*?)\s*```|(.*))", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Question(Generic[_T]):
+    prompt: Prompt
+    schema: dict[str, Any]
+    #: Turns the parsed JSON into an answer, or raises ValueError.
+    read: Callable[[Any], _T]
+
+
+@dataclass
+class _Flight:
+    task: asyncio.Task[Any]
+    waiters: int = 0
+
+
+class ModelClient:
+    def __init__(
+        self, settings: Model, role: str, emit: Emit, fallback: "ModelClient | None" = None
+    ) -> None:
+        self._provider = _connect(settings, role)
+        self._timeout = settings.timeout
+        self._structured = settings.structured_output
+        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._flights: dict[Prompt, _Flight] = {}
+        self._role = role
+        self._emit = emit
+        self._fallback = fallback
+
+    async def ask(self, question: Question[_T]) -> _T:
+        """Raises Unavailable. Identical questions in flight share one request."""
+        flight = self._flights.get(question.prompt)
+        if flight is None:
+            flight = _Flight(asyncio.create_task(self._ask_either(question)))
+            self._flights[question.prompt] = flight
+        flight.waiters += 1
+        try:
+            return cast(_T, await asyncio.shield(flight.task))
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                del self._flights[question.prompt]
+                flight.task.cancel()
+
+    async def aclose(self) -> None:
+        await self._provider.close()
+
+    async def _ask_either(self, question: Question[_T]) -> _T:
+        try:
+            return await self._ask_once(question)
+        except Unavailable:
+            if self._fallback is None:
+                raise
+            return await self._fallback.ask(question)
+
+    async def _ask_once(self, question: Question[_T]) -> _T:
+        reply = Completion("")
+        try:
+            reply = await self._complete_in_time(question)
+            answer = self._read(reply, question)
+        except Unavailable as error:
+            self._report(reply, str(error))
+            raise
+        self._report(reply, "")
+        return answer
+
+    async def _complete_in_time(self, question: Question[Any]) -> Completion:
+        try:
+            async with asyncio.timeout(self._timeout), self._slots:
+                return await self._complete(question)
+        except TimeoutError:
+            raise Unavailable(f"it gave no answer within {self._timeout:g} s") from None
+
+    async def _complete(self, question: Question[Any]) -> Completion:
+        if self._structured:
+            try:
+                return await self._provider.complete(question.prompt, question.schema)
+            except Refused as error:
+                if not _ABOUT_FORMAT.search(error.body):
+                    raise
+        reply = await self._provider.complete(question.prompt, None)
+        self._structured = False
+        return reply
+
+    def _read(self, reply: Completion, question: Question[_T]) -> _T:
+        if reply.defect:
+            raise Unavailable(reply.defect)
+        text = reply.text
+        if not self._structured and (found := _WRAPPED.fullmatch(text)):
+            text = found[1] or found[2] or ""
+        elif text.startswith(("```", "<think>")):
+            # A server that honours the schema cannot send this; it may be a quotation.
+            raise Unavailable(
+                "its reply was fenced; if its server ignores JSON schemas, "
+                "set structured_output = false"
+            )
+        try:
+            return question.read(strict_json.loads(text.encode()))
+        except (BadInput, msgspec.ValidationError, ValueError):
+            raise Unavailable("its reply was not the JSON that was asked for") from None
+
+    def _report(self, reply: Completion, failure: str) -> None:
+        tokens = (reply.input_tokens, reply.cached_tokens, reply.output_tokens)
+        self._emit(ModelAsked(self._role, failure, *(max(0, count) for count in tokens)))
+
+
+def _connect(settings: Model, role: str) -> Provider:
+    """Imports only the SDK that is used: each takes a good part of a second."""
+    key = _api_key(settings, role)
+    if settings.provider == "anthropic":
+        from reviewer_proxy.upstream.anthropic_provider import AnthropicProvider
+
+        return AnthropicProvider(settings, key)
+    from reviewer_proxy.upstream.openai_provider import OpenAIProvider
+
+    return OpenAIProvider(settings, key)
+
+
+def _api_key(settings: Model, role: str) -> str:
+    if settings.base_url and not settings.api_key_env:
+        # Given none, the SDK would send the provider's own key to this other server.
+        return "none"
+    variable = settings.api_key_env or f"{settings.provider.upper()}_API_KEY"
+    if key := os.environ.get(variable, "").strip():
+        return key
+    # A key pasted in by mistake must not be echoed.
+    named = variable if re.fullmatch(r"[A-Z][A-Z0-9_]*", variable) else "that api_key_env names"
+    raise SetupError(f"the {role} model needs a key, but the variable {named} is not set")

@@ -1,0 +1,1 @@
+"""Codecs. Nothing here does I/O."""

@@ -1,0 +1,194 @@
+"""Reads the call that an HTTP request makes."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote, unquote_plus
+
+import msgspec
+from multidict import MultiMapping
+
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, Body, Call
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.errors import BadInput, TooLarge
+from reviewer_proxy.wire import bodies, paths, styles
+from reviewer_proxy.wire.openapi import Api, Operation
+
+# Frameworks obey these, and would run another method or path than the one reviewed.
+_OVERRIDES = {"x-http-method-override", "x-http-method", "x-method-override"}
+_OVERRIDES |= {"x-original-url", "x-rewrite-url"}
+_AFTER_SEMICOLON = re.compile(r";([^;&=]+)=")
+
+
+class HttpRequest(msgspec.Struct, frozen=True):
+    """A request as it goes to the backend. Path and query are still percent-encoded."""
+
+    method: str
+    path: str
+    query: str
+    headers: MultiMapping[str]
+    body: bytes
+
+
+class _Arguments:
+    """Gathers path, query and body into one object, noting what a backend may read otherwise."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self.unclear: set[str] = set()
+
+    def add(self, values: dict[str, Any]) -> None:
+        for name in self.values.keys() & values.keys():
+            if str(self.values[name]) != str(values[name]):
+                raise BadInput(f"the argument `{name}` is given twice, with different values")
+        self.values |= values
+
+    def fields(
+        self, pairs: styles.Pairs, parameters: Mapping[str, styles.Parameter]
+    ) -> dict[str, Any]:
+        values, repeated = styles.read_fields(pairs, parameters)
+        self.unclear |= repeated
+        return values
+
+    def doubt_semicolons(self, encoded: str) -> None:
+        """Older servers split fields at `;` as well as at `&`."""
+        if ";" in encoded:
+            self.unclear.update(map(unquote_plus, _AFTER_SEMICOLON.findall(encoded)))
+
+
+def read_call(request: HttpRequest, api: Api | None, catalogue: Catalogue, limit: int) -> Call:
+    """A request that cannot be read gives a call with a fault, which review rejects.
+
+    Raises where the request must not be forwarded in any mode.
+    """
+    paths.refuse_escape(request.path)
+    name = ""
+    try:
+        if api is None:
+            name = paths.tool_name(request.path)
+            return _undeclared_call(name, request, catalogue, limit)
+        operation, in_path = api.find(request.method, paths.segments(request.path))
+        name = operation.tool.name
+        return _declared_call(operation, in_path, request, api, limit)
+    except TooLarge:
+        raise
+    except BadInput as error:
+        if name:
+            return Call.unreadable(name, str(error), request.method)
+        return Call.unreadable("/" + unquote(request.path).lstrip("/"), str(error), request.method)
+
+
+def is_identified(call: Call) -> bool:
+    """False where the path itself could not be read, so that it could be any tool's."""
+    return not (call.fault and call.name.startswith("/"))
+
+
+def _undeclared_call(name: str, request: HttpRequest, catalogue: Catalogue, limit: int) -> Call:
+    tool = catalogue.tools.get(name)
+    parameters = styles.form_parameters(tool.parameters) if tool else {}
+    arguments = _Arguments()
+    _add_query(arguments, request, parameters)
+    if body := _read_body(arguments, request, parameters, limit):
+        arguments.add(_named(body.value))
+    return _finish(name, request, arguments)
+
+
+def _declared_call(
+    operation: Operation, in_path: dict[str, str], request: HttpRequest, api: Api, limit: int
+) -> Call:
+    arguments = _Arguments()
+    arguments.add({n: styles.read_value(text, operation.in_path[n]) for n, text in in_path.items()})
+    _add_query(arguments, request, operation.in_query)
+    parameters = operation.in_path.keys() | operation.in_query.keys()
+    arguments.unclear |= arguments.values.keys() - parameters
+
+    body = _read_body(arguments, request, operation.in_form, limit)
+    if body is None:
+        if operation.needs_body:
+            raise BadInput("the operation needs a request body")
+        return _finish(operation.tool.name, request, arguments, secrets=api.secret_parameters)
+
+    values = _named(body.value)
+    declared = _declared_media_type(operation, body.media_type)
+    if declared is None:
+        arguments.unclear |= values.keys()
+    for name in values.keys() & parameters:
+        if name in arguments.values and str(arguments.values[name]) == str(values[name]):
+            values = values | {name: arguments.values[name]}
+            continue
+        if name in arguments.values and not _has_field(operation, declared, name):
+            break  # `add` reports it as given twice.
+        # PUT /users/{name} may carry a new name. The reviewer sees both; no rule trusts either.
+        arguments.unclear.add(name)
+        values = {f"body.{n}" if n == name else n: value for n, value in values.items()}
+    arguments.add(values)
+    structured = bodies.is_json(body.media_type) or isinstance(body.value, dict)
+    checked = Body(declared, body.value) if declared and structured else None
+    return _finish(
+        operation.tool.name, request, arguments, secrets=api.secret_parameters, body=checked
+    )
+
+
+def _add_query(
+    arguments: _Arguments, request: HttpRequest, parameters: Mapping[str, styles.Parameter]
+) -> None:
+    if request.query:
+        arguments.doubt_semicolons(request.query)
+        arguments.add(arguments.fields(bodies.read_query(request.query), parameters))
+
+
+def _read_body(
+    arguments: _Arguments,
+    request: HttpRequest,
+    parameters: Mapping[str, styles.Parameter],
+    limit: int,
+) -> Body | None:
+    if not request.body:
+        return None
+    data = bodies.decompress(request.body, _only(request, "Content-Encoding"), limit)
+    parsed = bodies.read_body(data, _only(request, "Content-Type"))
+    if parsed.fields is not None:
+        if parsed.media_type == bodies.FORM:
+            arguments.doubt_semicolons(data.decode())
+        return Body(parsed.media_type, arguments.fields(parsed.fields, parameters))
+    if parsed.opaque:
+        arguments.unclear.add(EVERY_ARGUMENT)
+    return Body(parsed.media_type, parsed.value)
+
+
+def _named(body: Any) -> dict[str, Any]:
+    return body if isinstance(body, dict) else {"body": body}
+
+
+def _only(request: HttpRequest, header: str) -> str:
+    first, *others = request.headers.getall(header, [""])
+    if others or "," in first.partition(";")[0]:
+        raise BadInput(f"the {header} header has more than one value")
+    return first
+
+
+def _declared_media_type(operation: Operation, media_type: str) -> str | None:
+    declared = operation.tool.bodies
+    if not declared:
+        return None
+    for option in (media_type, media_type.partition("/")[0] + "/*", "*/*"):
+        if option in declared:
+            return option
+    if bodies.is_json(media_type) and (alike := next(filter(bodies.is_json, declared), None)):
+        return alike
+    if not any(bodies.is_json(option) or "form" in option for option in declared):
+        return None  # An upload, whatever its bytes look like.
+    raise BadInput(f"the body's Content-Type must be {' or '.join(declared)}")
+
+
+def _has_field(operation: Operation, media_type: str | None, name: str) -> bool:
+    return media_type is not None and name in operation.tool.bodies[media_type].properties
+
+
+def _finish(name: str, request: HttpRequest, arguments: _Arguments, **more: Any) -> Call:
+    if "_method" in arguments.values or any(
+        header.lower().replace("_", "-") in _OVERRIDES for header in request.headers
+    ):
+        raise BadInput("a header or `_method` field overrides the method or path; send it plainly")
+    unclear = frozenset(arguments.unclear)
+    return Call.of(name, arguments.values, method=request.method, unclear=unclear, **more)

@@ -1,0 +1,168 @@
+"""An OpenAPI 3.0 or 3.1 document as operations, and the lookup of a request's operation."""
+
+import re
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from reviewer_proxy.domain.catalogue import Catalogue, Tool
+from reviewer_proxy.domain.errors import BadInput, SetupError
+from reviewer_proxy.domain.schema import Schema, resolve
+from reviewer_proxy.wire.openapi_schemas import standalone
+from reviewer_proxy.wire.styles import Parameter
+
+PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
+
+
+class Operation(msgspec.Struct, frozen=True, dict=True):
+    tool: Tool
+    path: str
+    in_path: dict[str, Parameter]
+    in_query: dict[str, Parameter]
+    #: How the body's properties are written when it is a form.
+    in_form: dict[str, Parameter]
+    needs_body: bool
+
+    def fill(self, values: dict[str, str]) -> str:
+        return PLACEHOLDER.sub(lambda found: values[found[1]], self.path)
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        literals = PLACEHOLDER.split(self.path)[::2]
+        return re.compile("([^/]+)".join(map(re.escape, literals)), re.IGNORECASE)
+
+    @cached_property
+    def vagueness(self) -> list[tuple[bool, int]]:
+        """Sorts concrete paths before templated ones, as OpenAPI requires."""
+        parts = self.path.split("/")
+        return [("{" in part, -len(PLACEHOLDER.sub("", part))) for part in parts]
+
+
+class Api:
+    def __init__(self, operations: list[Operation], secret_parameters: frozenset[str]) -> None:
+        self.operations = {each.tool.name: each for each in operations}
+        self.catalogue = Catalogue({each.tool.name: each.tool for each in operations}, closed=True)
+        self.secret_parameters = secret_parameters
+        self._routes: dict[tuple[str, int], list[Operation]] = {}
+        for each in sorted(operations, key=lambda each: each.vagueness):
+            self._routes.setdefault((each.tool.method, each.path.count("/")), []).append(each)
+
+    def find(self, method: str, segments: list[str]) -> tuple[Operation, dict[str, str]]:
+        """The operation, and the text of its path parameters."""
+        path = "/" + "/".join(segments)
+        for operation in self._routes.get((method, len(segments)), ()):
+            if found := operation.pattern.fullmatch(path):
+                values = dict(zip(PLACEHOLDER.findall(operation.path), found.groups(), strict=True))
+                if path == operation.fill(values):
+                    return operation, values
+                # Routers that ignore case would run this operation, and the others would not.
+                raise BadInput(f"the path must be written {operation.path}, in that letter case")
+        raise BadInput("the backend's OpenAPI document declares no such method and path")
+
+
+def read_api(text: str, origin: str) -> Api:
+    document = _parse(text, origin)
+    if not isinstance(document, dict) or not str(document.get("openapi")).startswith("3."):
+        raise SetupError(f"{origin}: not an OpenAPI 3.0 or 3.1 document")
+    operations = []
+    place = "paths"
+    try:
+        for path, item in (document.get("paths") or {}).items():
+            place = path
+            if path.startswith("/"):
+                item = _follow(item, document)
+                operations += [_operation(path, m, item, document) for m in _METHODS if m in item]
+        place = "securitySchemes"
+        schemes = ((document.get("components") or {}).get("securitySchemes") or {}).values()
+        secrets = frozenset(each["name"] for each in schemes if each.get("in") == "query")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        detail = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise SetupError(f"{origin}: cannot read {place}: {detail}") from None
+    for name, count in Counter(each.tool.name for each in operations).items():
+        if count > 1:
+            raise SetupError(f"{origin}: {count} operations are called {name}; give each its own")
+    return Api(operations, secrets)
+
+
+def _parse(text: str, origin: str) -> Any:
+    if text.lstrip().startswith("{"):
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError as error:
+            raise SetupError(f"{origin}: not valid JSON: {error}") from None
+
+    # YAML 1.2, as OpenAPI asks: under 1.1, `enum: [on, off]` would hold booleans.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return msgspec.to_builtins(YAML(typ="safe", pure=True).load(text), str_keys=True)
+    except YAMLError as error:
+        raise SetupError(f"{origin}: not valid YAML: {error}") from None
+
+
+def _operation(path: str, method: str, item: dict[str, Any], document: Any) -> Operation:
+    spec = item[method] or {}
+    listed = (item.get("parameters") or []) + (spec.get("parameters") or [])
+    declared: dict[tuple[str, str], Any] = {
+        ("path", name): {"required": True} for name in PLACEHOLDER.findall(path)
+    }
+    for each in (_follow(each, document) for each in listed):
+        if each["in"] in ("path", "query"):
+            declared[each["in"], each["name"]] = each
+    parameters = standalone(
+        {
+            "type": "object",
+            "properties": {name: _described(each) for (_, name), each in declared.items()},
+            "required": sorted({n for (_, n), each in declared.items() if each.get("required")}),
+        },
+        document,
+    )
+    styled: dict[str, dict[str, Parameter]] = {"path": {}, "query": {}}
+    for (where, name), each in declared.items():
+        default = "json" if "content" in each else "simple" if where == "path" else "form"
+        styled[where][name] = _parameter(parameters.field(name), each, default)
+
+    body = _follow(spec.get("requestBody") or {}, document)
+    bodies = {}
+    in_form = {}
+    for written, media in (body.get("content") or {}).items():
+        media_type = written.partition(";")[0].strip().lower()
+        bodies[media_type] = schema = standalone((media or {}).get("schema", True), document)
+        if "form" in media_type:
+            encoding = (media or {}).get("encoding") or {}
+            for name, field in schema.properties.items():
+                in_form[name] = _parameter(field, encoding.get(name, {}), "form")
+
+    name = spec.get("operationId") or "_".join([method, *re.findall(r"[^\W_]+", path)])
+    description = "\n".join(str(spec[key]) for key in ("summary", "description") if spec.get(key))
+    tool = Tool(str(name), description, parameters, method.upper(), bodies)
+    needs_body = bool(body.get("required"))
+    return Operation(tool, path, styled["path"], styled["query"], in_form, needs_body)
+
+
+def _described(parameter: dict[str, Any]) -> Any:
+    holder = next(iter(parameter.get("content", {}).values()), parameter)
+    schema = holder.get("schema", {})
+    if isinstance(schema, dict) and "description" in parameter:
+        return schema | {"description": parameter["description"]}
+    return schema
+
+
+def _parameter(schema: Schema, spec: dict[str, Any], default_style: str) -> Parameter:
+    style = spec.get("style", default_style)
+    return Parameter(schema, style, spec.get("explode", style == "form"))
+
+
+def _follow(node: Any, document: Any) -> Any:
+    seen = set()
+    while "$ref" in node:
+        reference = node["$ref"]
+        node = resolve(document, reference)
+        if node is None or reference in seen:
+            raise ValueError(f"$ref {reference} leads nowhere in this document")
+        seen.add(reference)
+    return node
