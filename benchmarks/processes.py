@@ -44,11 +44,11 @@ def start(port, *arguments):
 
 
 @contextlib.contextmanager
-def start_proxy(settings, admin_port=0):
+def start_proxy(settings):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.toml")
-        config.write_text(f"[server]\nport = {port}\nadmin_port = {admin_port}\n{settings}")
+        config.write_text(f"[server]\nport = {port}\nadmin_port = 0\n{settings}")
         with start(port, "reviewer_proxy", "serve", "--config", config) as server:
             yield server
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import signal
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
@@ -57,6 +58,9 @@ async def serve(config: Config) -> None:
     """Run until SIGINT or SIGTERM, then finish the calls under way."""
     stop = asyncio.Event()
     async with running(config) as addresses:
+        # Parsed JSON has no cycles, yet at the default threshold each body sets off collections.
+        gc.freeze()
+        gc.set_threshold(50_000)
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         structlog.get_logger().info(

@@ -12,6 +12,9 @@ from reviewer_proxy.domain.credentials import redact
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY, Schema
 
+#: The argument that holds a request body which is neither a JSON object nor a form.
+WHOLE_BODY = "body"
+#: In `Call.unclear`: any name at all might be in such a body.
 EVERY_ARGUMENT = "*"
 
 

@@ -7,10 +7,11 @@ cannot be is refused. The CEL library shows no syntax tree; the rule's text is m
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.calls import EVERY_ARGUMENT, Call
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY, Call
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire.styles import as_number
 
@@ -52,8 +53,10 @@ class Reading:
         """Raises BadInput where the backend might read these arguments in another way."""
         if not self._reads_call:
             return {}
-        if EVERY_ARGUMENT in call.unclear:
-            raise BadInput("the body is neither JSON nor a form; send it with its Content-Type")
+        if EVERY_ARGUMENT in call.unclear and not (
+            self.arguments == {WHOLE_BODY} <= call.arguments.keys()
+        ):
+            raise BadInput("the body is not a JSON object or a form, sent with its Content-Type")
         mine = {_fold(name) for name in self.arguments}
         for name in call.unclear:
             if self._whole or _fold(name) in mine:
@@ -112,6 +115,7 @@ class Reading:
         return self.strings[int(field)] if field.isdigit() else field
 
 
+@lru_cache(maxsize=4096)
 def _fold(name: str) -> str:
     """Frameworks variously ignore case, padding, `[]` suffixes and the kind of separator."""
     return re.sub(r"[\s_.-]", "", name.partition("[")[0]).casefold()

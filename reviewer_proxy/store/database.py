@@ -33,5 +33,6 @@ def open_database(path: Path) -> sa.Engine:
 
 
 def _tune(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA page_size = 16384")  # Fewer writes for large arguments.
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")

@@ -42,7 +42,7 @@ class AnthropicProvider:
         try:
             return _read(await self._client.messages.create(**body, extra_body=options))
         except anthropic.APIStatusError as error:
-            raise Refused(error.status_code, error.message) from None
+            raise Refused(error.status_code, error.response.text) from None
         except anthropic.APIConnectionError:
             raise Unavailable(completion.UNREACHABLE) from None
         # The SDK does not validate replies, so a stray shape fails only where it is used.

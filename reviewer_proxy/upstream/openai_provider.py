@@ -40,7 +40,7 @@ class OpenAIProvider:
             )
             return _read(reply)
         except openai.APIStatusError as error:
-            raise Refused(error.status_code, error.message) from None
+            raise Refused(error.status_code, error.response.text) from None
         except openai.APIConnectionError:
             raise Unavailable(completion.UNREACHABLE) from None
         # The SDK does not validate replies, so a stray shape fails only where it is used.

@@ -11,6 +11,7 @@ import msgspec
 from multipart import MultipartError, MultipartParser, MultipartPart, parse_options_header
 
 from reviewer_proxy.domain import strict_json
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY
 from reviewer_proxy.domain.errors import BadInput, TooLarge
 from reviewer_proxy.wire.styles import Pairs
 
@@ -29,8 +30,8 @@ class Parsed(msgspec.Struct, frozen=True):
     value: Any = None
     #: A form's fields, in place of `value`.
     fields: Pairs | None = None
-    #: Whether the backend may find arguments in it that we did not.
-    opaque: bool = False
+    #: The arguments that the backend may find in it, though we did not.
+    unclear: tuple[str, ...] = ()
 
 
 def is_json(media_type: str) -> bool:
@@ -44,23 +45,24 @@ def read_body(data: bytes, content_type: str) -> Parsed:
     if structured and not _reads_as_utf8(data, charset):
         raise BadInput("the body must be UTF-8")
     if is_json(media_type):
-        return Parsed(media_type, _json(data))
+        return _json(data, media_type)
     if media_type == MULTIPART:
         return Parsed(media_type, fields=_multipart(data, options.get("boundary", "")))
     if _JSON_START.match(data):
         # curl and fetch send JSON under other types. With a `=` it could pass for a form too.
         try:
-            return Parsed(JSON, _json(data), opaque=b"=" in data)
+            return _json(data, JSON, ambiguous=b"=" in data)
         except BadInput:
             if media_type in ("", FORM):
                 raise
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        return Parsed(media_type, f"[{len(data)} bytes of {media_type or 'data'}]", opaque=True)
+        described = f"[{len(data)} bytes of {media_type or 'data'}]"
+        return Parsed(media_type, described, unclear=(EVERY_ARGUMENT, WHOLE_BODY))
     if media_type == FORM:
         return Parsed(media_type, fields=read_query(text))
-    return Parsed(media_type, text, opaque=True)
+    return Parsed(media_type, text, unclear=(EVERY_ARGUMENT,))
 
 
 def read_query(text: str) -> Pairs:
@@ -93,8 +95,11 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
     return plain
 
 
-def _json(data: bytes) -> Any:
-    return strict_json.loads(data.removeprefix(codecs.BOM_UTF8))
+def _json(data: bytes, media_type: str, *, ambiguous: bool = False) -> Parsed:
+    """An array may be a batch of calls, so only an object has clear arguments."""
+    value = strict_json.loads(data.removeprefix(codecs.BOM_UTF8))
+    is_clear = isinstance(value, dict) and not ambiguous
+    return Parsed(media_type, value, unclear=() if is_clear else (EVERY_ARGUMENT,))
 
 
 def _reads_as_utf8(data: bytes, charset: str) -> bool:

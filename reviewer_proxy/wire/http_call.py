@@ -8,7 +8,7 @@ from urllib.parse import unquote, unquote_plus
 import msgspec
 from multidict import MultiMapping
 
-from reviewer_proxy.domain.calls import EVERY_ARGUMENT, Body, Call
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY, Body, Call
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import BadInput, TooLarge
 from reviewer_proxy.wire import bodies, paths, styles
@@ -41,7 +41,7 @@ class _Arguments:
         for name in self.values.keys() & values.keys():
             if str(self.values[name]) != str(values[name]):
                 raise BadInput(f"the argument `{name}` is given twice, with different values")
-        self.values |= values
+        self.values = values | self.values
 
     def fields(
         self, pairs: styles.Pairs, parameters: Mapping[str, styles.Parameter]
@@ -102,31 +102,36 @@ def _declared_call(
     parameters = operation.in_path.keys() | operation.in_query.keys()
     arguments.unclear |= arguments.values.keys() - parameters
 
-    body = _read_body(arguments, request, operation.in_form, limit)
-    if body is None:
-        if operation.needs_body:
-            raise BadInput("the operation needs a request body")
-        return _finish(operation.tool.name, request, arguments, secrets=api.secret_parameters)
+    checked = None
+    if body := _read_body(arguments, request, operation.in_form, limit):
+        checked = _add_declared_body(arguments, body, operation)
+    elif operation.needs_body:
+        raise BadInput("the operation needs a request body")
+    secrets = api.secret_parameters
+    return _finish(operation.tool.name, request, arguments, secrets=secrets, body=checked)
 
+
+def _add_declared_body(arguments: _Arguments, body: Body, operation: Operation) -> Body | None:
+    """Returns the body as the schema check is to see it, where it has a schema."""
+    media_type = _declared_media_type(operation, body.media_type)
+    schemas = operation.tool.bodies
     values = _named(body.value)
-    declared = _declared_media_type(operation, body.media_type)
-    if declared is None:
+    fields = schemas[media_type].properties if media_type else {}
+    if not schemas:
         arguments.unclear |= values.keys()
-    for name in values.keys() & parameters:
-        if name in arguments.values and str(arguments.values[name]) == str(values[name]):
-            values = values | {name: arguments.values[name]}
-            continue
-        if name in arguments.values and not _has_field(operation, declared, name):
-            break  # `add` reports it as given twice.
-        # PUT /users/{name} may carry a new name. The reviewer sees both; no rule trusts either.
-        arguments.unclear.add(name)
-        values = {f"body.{n}" if n == name else n: value for n, value in values.items()}
+    elif not isinstance(body.value, dict) and not any(s.properties for s in schemas.values()):
+        arguments.unclear.discard(EVERY_ARGUMENT)  # It is declared to hold no named arguments.
+
+    for name in values.keys() & (operation.in_path.keys() | operation.in_query.keys()):
+        if name not in arguments.values:
+            arguments.unclear.add(name)
+        elif name in fields and str(arguments.values[name]) != str(values[name]):
+            # PUT /users/{name} may carry a new name. The model sees both; no rule trusts either.
+            arguments.unclear.add(name)
+            values = {f"body.{n}" if n == name else n: value for n, value in values.items()}
     arguments.add(values)
     structured = bodies.is_json(body.media_type) or isinstance(body.value, dict)
-    checked = Body(declared, body.value) if declared and structured else None
-    return _finish(
-        operation.tool.name, request, arguments, secrets=api.secret_parameters, body=checked
-    )
+    return Body(media_type, body.value) if media_type and structured else None
 
 
 def _add_query(
@@ -151,13 +156,12 @@ def _read_body(
         if parsed.media_type == bodies.FORM:
             arguments.doubt_semicolons(data.decode())
         return Body(parsed.media_type, arguments.fields(parsed.fields, parameters))
-    if parsed.opaque:
-        arguments.unclear.add(EVERY_ARGUMENT)
+    arguments.unclear.update(parsed.unclear)
     return Body(parsed.media_type, parsed.value)
 
 
 def _named(body: Any) -> dict[str, Any]:
-    return body if isinstance(body, dict) else {"body": body}
+    return body if isinstance(body, dict) else {WHOLE_BODY: body}
 
 
 def _only(request: HttpRequest, header: str) -> str:
@@ -179,10 +183,6 @@ def _declared_media_type(operation: Operation, media_type: str) -> str | None:
     if not any(bodies.is_json(option) or "form" in option for option in declared):
         return None  # An upload, whatever its bytes look like.
     raise BadInput(f"the body's Content-Type must be {' or '.join(declared)}")
-
-
-def _has_field(operation: Operation, media_type: str | None, name: str) -> bool:
-    return media_type is not None and name in operation.tool.bodies[media_type].properties
 
 
 def _finish(name: str, request: HttpRequest, arguments: _Arguments, **more: Any) -> Call:

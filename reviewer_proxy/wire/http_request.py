@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 from multidict import CIMultiDict, MultiMapping
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.calls import WHOLE_BODY, Call
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY
@@ -73,8 +73,8 @@ def _body(operation: Operation, values: dict[str, Any]) -> tuple[str, bytes]:
         return "", b""
     if media_type := next((m for m in declared if bodies.is_json(m) or m == "*/*"), None):
         types = declared[media_type].types
-        whole = values.keys() == {"body"} and types and "object" not in types
-        body = strict_json.dumps(values["body"] if whole else values)
+        whole = values.keys() == {WHOLE_BODY} and types and "object" not in types
+        body = strict_json.dumps(values[WHOLE_BODY] if whole else values)
         return bodies.JSON if "*" in media_type else media_type, body
     if bodies.FORM in declared:
         return bodies.FORM, _fields(values, operation.in_form).encode()

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from reviewer_proxy.domain.calls import canonical_name
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.schema import Schema, resolve
@@ -53,13 +54,15 @@ class Api:
     def find(self, method: str, segments: list[str]) -> tuple[Operation, dict[str, str]]:
         """The operation, and the text of its path parameters."""
         path = "/" + "/".join(segments)
+        loosely = "/" + canonical_name("/".join(segment.strip() for segment in segments))
         for operation in self._routes.get((method, len(segments)), ()):
             if found := operation.pattern.fullmatch(path):
                 values = dict(zip(PLACEHOLDER.findall(operation.path), found.groups(), strict=True))
                 if path == operation.fill(values):
                     return operation, values
-                # Routers that ignore case would run this operation, and the others would not.
-                raise BadInput(f"the path must be written {operation.path}, in that letter case")
+            if found or operation.pattern.fullmatch(loosely):
+                # A lenient router would run this operation, and a strict one some other.
+                raise BadInput(f"the path must be written {operation.path}, exactly")
         raise BadInput("the backend's OpenAPI document declares no such method and path")
 
 

@@ -1,0 +1,92 @@
+import pytest
+
+from reviewer_proxy.domain.errors import SetupError
+from tests.client import LIMIT_RULE, call, user
+from tests.test_openapi import SHOP
+
+
+def rule(condition, action="deny_if", tool="refund"):
+    return f"[[rules]]\ntool = '{tool}'\n{action} = '''{condition}'''\n"
+
+
+@pytest.mark.parametrize(
+    ("condition", "arguments", "decision"),
+    [
+        ("args.amount > 500", {"amount": 500.5}, "deny"),
+        ("args.amount > 500", {"amount": 10**30}, "deny"),
+        ("args.amount > args.limit", {"amount": "90", "limit": "100"}, "approve"),
+        ("500 < args.amount", {"amount": "900"}, "deny"),
+        ("!args.confirmed", {"confirmed": "no"}, "deny"),
+        ('args.zip == "01234" // "args.other"', {"zip": "01234"}, "deny"),
+        ('args["ship-to"] == "moon"', {"ship-to": "moon"}, "deny"),
+        ('"force" in args', {"force": None}, "deny"),
+        ('"force" in args', {"other": 1}, "approve"),
+        ('"x" in args.tags', {"tags": ["x"]}, "deny"),
+        ('args.tags == ["x"]', {"tags": ["y"]}, "approve"),
+        ("size(args) > 1", {"a": 1, "b": 2}, "deny"),
+        ('args.to.lowerAscii().endsWith("@rival.test")', {"to": "A@Rival.TEST"}, "deny"),
+        ("math.abs(sum(args.lines.map(l, l.price))) > 9", {"lines": [{"price": -10}]}, "deny"),
+        ('timestamp(args.at) < now - duration("24h")', {"at": "2001-01-01T00:00:00Z"}, "deny"),
+        ('!messages.exists(m, m.role == "user" && m.content.contains("yes"))', {}, "approve"),
+        ('backend == "" && method == ""', {}, "deny"),
+    ],
+)
+async def test_what_a_rule_can_say(start, condition, arguments, decision):
+    proxy = await start(rule(condition))
+    answer = await proxy.review(call("refund", **arguments), messages=[user("yes, A@Rival.TEST")])
+    assert answer["decision"] == decision, answer
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("args.total > 500", "`total`, which is missing"),
+        ("args.note > 500", "`note` must be a number"),
+        ("args.amount + args.note == args.note", "another type"),
+        ("args.amount / 0 > 1", "ZeroDivisionError"),
+        ("size(args.note)", "neither true nor false"),
+        ("size(messages) > 9", "PUT /v1/sessions/ID"),
+    ],
+)
+async def test_a_rule_that_cannot_be_evaluated_withholds(start, backend, condition, cause):
+    forward = '[[review.tools]]\ntool = "*"\non_outage = "forward"\n'
+    reply = await (await start(forward + rule(condition))).call("refund", "s", amount=5, note="hi")
+    assert (reply.status, backend.received) == (422, [])
+    assert cause in reply.detail
+
+
+async def test_a_denial_outranks_a_revision_and_asking_a_person_withholds(start, backend):
+    proxy = await start(rule("true", "revise_if") + LIMIT_RULE + rule("true", "ask_if", "wipe"))
+    assert (await proxy.call("refund", amount=900)).status == 403
+    assert (await proxy.call("refund", amount=5)).status == 422
+    assert "A person must approve" in (await proxy.call("wipe")).detail
+    assert not backend.received
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (rule("args.amount >"), "not valid CEL"),
+        (rule("arg.amount > 5"), "unknown variable `arg`"),
+        (rule("lower(args.note) == 'a' "), "unknown function `lower`"),
+        (rule("1 > 2"), "can never match"),
+        (rule("method in ['GET', 'delete']"), 'write "DELETE"'),
+        (rule("tool.startsWith('dropAll')"), "lower case"),
+        (rule("true", tool="refnud"), "the nearest are refund"),
+        (rule("args.amuont > 5"), "has no argument `amuont`"),
+        (rule("true", tool="getOrder"), "leaves `rules` out"),
+    ],
+)
+async def test_a_faulty_rule_is_refused_with_its_file_and_line(start, tmp_path, text, cause):
+    (tmp_path / "rules.toml").write_text(LIMIT_RULE + text)
+    settings = '[review]\nrule_files = ["rules.toml"]\n'
+    settings += '[[review.tools]]\ntool = "get*"\nreviewers = ["schema"]\n'
+    with pytest.raises(SetupError) as raised:
+        await start(settings, shop=SHOP)
+    assert "rules.toml:8: " in str(raised.value)
+    assert cause in str(raised.value)
+
+
+async def test_a_rule_for_the_review_api_may_name_a_tool_that_no_backend_has(start):
+    proxy = await start(rule("true", tool="bash") + "external = true", shop=SHOP)
+    assert (await proxy.review(call("bash")))["decision"] == "deny"

@@ -1,0 +1,93 @@
+import asyncio
+import contextlib
+import sqlite3
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.store.database import open_database
+from reviewer_proxy.store.tables import metadata
+from tests.client import call, eventually, tool, user
+from tests.test_sessions import HISTORY_RULES, refund, shop
+
+
+@pytest.fixture
+def sql(tmp_path):
+    def run(statement):
+        with contextlib.closing(sqlite3.connect(tmp_path / "reviewer-proxy.db")) as database:
+            return database.execute(statement).fetchall()
+
+    return run
+
+
+def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
+    engine = open_database(tmp_path / "new 100%.db")
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+    engine.dispose()
+    assert (tmp_path / "new 100%.db").stat().st_mode & 0o077 == 0
+
+
+def test_a_store_that_cannot_be_used_is_named(tmp_path, sql):
+    path = tmp_path / "reviewer-proxy.db"
+    open_database(path).dispose()
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    (tmp_path / "notes.txt").write_text("not a database " * 100)
+    for name, cause in (
+        (path.name, "written by a newer"),
+        ("notes.txt", "not a database"),
+        ("missing/a.db", "No such file"),
+    ):
+        with pytest.raises(SetupError, match=cause):
+            open_database(tmp_path / name)
+
+
+async def test_a_writes_record_is_on_disk_before_it_runs(start, backend, sql):
+    def look(sent):
+        return (sent.headers["X-Reviewer-Review-Id"],) in sql("SELECT id FROM reviews")
+
+    backend.reply = look
+    proxy = await start()
+    replies = await asyncio.gather(*(proxy.call("refund", n=n) for n in range(30)))
+    assert [reply.json for reply in replies] == [True] * 30
+
+
+async def test_other_records_follow_unprompted(start, sql):
+    async def written():
+        return sql("SELECT id FROM reviews")
+
+    answer = await (await start()).review(call("look"))
+    assert await eventually(written) == [(answer["id"],)]
+
+
+async def test_writes_wait_out_a_store_failure_and_nothing_is_lost(start, backend, sql):
+    backend.reply = shop
+    proxy = await start(HISTORY_RULES + '[[review.tools]]\ntool = "get*"\nkind = "read"')
+    await proxy.supply("s", user("Refund A1."))
+    sql("CREATE TRIGGER full BEFORE INSERT ON reviews BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+
+    read = await proxy.call("get_order", "s", order_id="A1")
+    assert (read.status, await refund(proxy), len(backend.received)) == (200, 503, 1)
+    assert await proxy.metric("decisions_total") == 2
+
+    sql("DROP TRIGGER full")
+    assert await refund(proxy) == 200
+    assert (await proxy.record(read.id))["results"][0]["outcome"]["status"] == 200
+
+
+async def test_a_growing_conversation_is_stored_once_and_read_back_whole(start, sql):
+    proxy = await start()
+    messages, tools, ids = [], [tool("look")], []
+    for turn in range(60):
+        messages.append(user(f"{turn} \u00e9\u4e16 " * 500))
+        ids.append((await proxy.review(call("look"), messages=messages, tools=tools))["id"])
+
+    for turn in (0, 31, 59):
+        record = await proxy.record(ids[turn])
+        assert (record["messages"], record["tools"]) == (messages[: turn + 1], tools)
+    [(stored,)] = sql("SELECT sum(length(data)) FROM chunks")
+    assert stored < 1.5 * len(ascii(messages).replace("\\x", "\\u00"))
