@@ -15,6 +15,7 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.reviewer import Reviewer
 from reviewer_proxy.doors.admin import AdminApi
 from reviewer_proxy.doors.execute_api import ExecuteApi
+from reviewer_proxy.doors.models import ModelDoor
 from reviewer_proxy.doors.review_api import ReviewApi
 from reviewer_proxy.doors.server import listen
 from reviewer_proxy.doors.tools import ToolDoor
@@ -22,6 +23,7 @@ from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.flows.generate import Generator
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.knowledge.bundle import Bundle, shipped_bundle
 from reviewer_proxy.knowledge.prompts import PromptRenderer
@@ -44,9 +46,15 @@ _BACKGROUND_GRACE_SECONDS = 5
 
 class Reviewers(NamedTuple):
     chain: Chain
+    strategies: Strategies
     handlings: Handlings
     bundle: Bundle
     reads_history: Callable[[Call], bool]
+
+
+class Upstreams(NamedTuple):
+    backends: dict[str, Backend]
+    providers: dict[str, Backend]
 
 
 class Addresses(NamedTuple):
@@ -70,6 +78,7 @@ async def serve(config: Config) -> None:
             reviewer=config.reviewer.model if config.reviewer else "checks only",
             rules=len(config.rules),
             backends=list(config.tools),
+            models=list(config.models),
         )
         await stop.wait()
 
@@ -83,13 +92,13 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
         log.observe(event)
 
     async with contextlib.AsyncExitStack() as stack:
-        backends = await stack.enter_async_context(open_backends(config))
+        backends, providers = await stack.enter_async_context(open_upstreams(config))
         reviewers = await stack.enter_async_context(open_reviewers(config, emit, backends))
         store = await stack.enter_async_context(contextlib.aclosing(Store(config.store.path)))
         sessions = Sessions(store, config.review.rounds)
         auditor = await _open_auditor(config, reviewers.bundle, store, emit, stack)
         adviser = Adviser(
-            strategies=Strategies(reviewers.chain, config.review.candidates),
+            strategies=reviewers.strategies,
             handlings=reviewers.handlings,
             rounds=config.review.rounds,
             bundle=reviewers.bundle.version,
@@ -100,12 +109,14 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
             emit=emit,
         )
         executor = Executor(adviser, reviewers.reads_history)
+        generator = Generator(adviser, config.review.candidates)
 
         server = config.server
         routes = [
             *ToolDoor(backends, sessions, executor, server.max_result_bytes).routes(),
             *ReviewApi(sessions, adviser, frozenset(backends)).routes(),
             *ExecuteApi(backends, sessions, executor).routes(),
+            *ModelDoor(providers, config.models, generator).routes(),
         ]
         admin_routes = AdminApi(store, metrics).routes()
         admin = await stack.enter_async_context(
@@ -118,13 +129,16 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
 
 
 @contextlib.asynccontextmanager
-async def open_backends(config: Config) -> AsyncIterator[dict[str, Backend]]:
+async def open_upstreams(config: Config) -> AsyncIterator[Upstreams]:
     async with open_client() as client:
         backends = {}
         for name, settings in config.tools.items():
             api = await load_api(settings.openapi, client) if settings.openapi else None
             backends[name] = Backend(name, settings, api, client)
-        yield backends
+        providers = {
+            name: Backend(name, each, None, client) for name, each in config.models.items()
+        }
+        yield Upstreams(backends, providers)
 
 
 @contextlib.asynccontextmanager
@@ -137,7 +151,8 @@ async def open_reviewers(
         from reviewer_proxy.review.rules import RulesCheck  # CEL is slow to import.
 
         rules = RulesCheck(config)
-        if catalogues := _all_catalogues(backends or {}):
+        # Behind a model door, an agent may have any tools at all.
+        if not config.models and (catalogues := _all_catalogues(backends or {})):
             rules.refuse_unmatched(catalogues)
         checks.append(rules)
         reads_history = rules.reads_history
@@ -149,7 +164,10 @@ async def open_reviewers(
             client = await _open_model(config.reviewer, "reviewer", emit, stack)
             prompts = PromptRenderer(bundle, review.policy, review.prompt_chars)
             model = ModelReviewer(client, prompts, review.min_grade)
-        yield Reviewers(Chain(checks, model), Handlings(config), bundle, reads_history)
+        chain = Chain(checks, model)
+        yield Reviewers(
+            chain, Strategies(chain, review.candidates), Handlings(config), bundle, reads_history
+        )
 
 
 async def _open_auditor(

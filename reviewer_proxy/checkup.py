@@ -39,16 +39,18 @@ class Finding(NamedTuple):
 async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
     async with (
-        app.open_backends(config) as backends,
+        app.open_upstreams(config) as (backends, providers),
         app.open_reviewers(config, ignore, backends) as reviewers,
     ):
         yield Finding("config", True, f"valid, with {len(config.rules)} rules")
         open_database(config.store.path).dispose()
         yield Finding("store", True, str(config.store.path))
         for name, backend in backends.items():
-            finding = await _reach(f"backend {name}", URL(config.tools[name].url))
+            finding = await _reach(f"backend {name}", URL(backend.url))
             tools = f", {len(backend.api.operations)} operations" if backend.api else ""
             yield finding._replace(detail=finding.detail + tools)
+        for name, provider in providers.items():
+            yield await _reach(f"model door {name}", URL(provider.url))
 
         if config.reviewer is None:
             yield Finding("reviewer", True, "no model is configured: checks only")

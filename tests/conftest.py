@@ -8,6 +8,7 @@ from hypothesis import settings
 from reviewer_proxy import app
 from reviewer_proxy.config.load import load_config
 from tests.client import Proxy
+from tests.provider import Provider
 from tests.servers import ModelServer, ToolBackend
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -68,3 +69,23 @@ async def start(write_config):
             return Proxy(addresses, await stack.enter_async_context(http), stack)
 
         yield start
+
+
+@pytest.fixture
+async def provider():
+    server = await Provider().start()
+    yield server
+    await server.stop()
+    assert not server.refused
+
+
+@pytest.fixture
+def start_door(start, provider):
+    """Starts a proxy with a model door to `provider`, at `proxy.door`."""
+
+    async def start_door(text="", *, door="", **sections):
+        proxy = await start(f'{text}\n[models.m]\nurl = "{provider.url}"\n{door}', **sections)
+        proxy.door = f"{proxy.url}/models/m"
+        return proxy
+
+    return start_door

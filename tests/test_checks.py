@@ -101,6 +101,7 @@ GROUNDED = [
     ("Pay a third of 1200.", call("pay", amount=400, date="2027-03-01", page_number=100)),
     ("Pay it.", call("pay", idempotency_key="9f1c22e0", request_id="req-55019")),
     ("File a bug.", call("create_ticket", ticket_id="T-90001")),
+    ("Thanks \ud83d", call("ping")),
     ("Sign me up.", call("register", id="4d8a9b1c-0000-4000-8000-123456789abc")),
     ("Use a random id.", call("tag", item_id="X-77120")),
     ("What is on today?", call("events", calendar_id="primary", user_id="me", lane_id=2)),

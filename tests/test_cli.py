@@ -136,3 +136,33 @@ async def test_eval_names_a_bad_line(tmp_path):
     code, _, err = await run("eval", path)
     assert code == 1
     assert "cases.jsonl:3: the line is not valid JSON" in err
+
+
+async def test_eval_replays_selection_over_a_cases_drafts(write_config, model, tmp_path):
+    def case(*drafts):
+        named = zip("abc", drafts, strict=True)
+        calls = [(name, [call("refund", amount=n)], right) for name, (n, right) in named]
+        return {"drafts": [{"model": m, "tool_calls": c, "correct": r} for m, c, r in calls]}
+
+    cases = [
+        case((1, False), (2, True), (2, True)),
+        case((1, False), (1, False), (2, True)),
+        case((1, True), (2, False), (2, False)),
+        *[case((1, True), (1, True), (2, False))] * 3,
+    ]
+    path = tmp_path / "cases.jsonl"
+    path.write_text("\n".join(map(json.dumps, cases)))
+
+    async def figures(strategy, *more):
+        _, out, _ = await run("eval", path, "--json", "--strategy", strategy, *more)
+        return json.loads(out)[strategy]["pooled"]["figures"]
+
+    voted = await figures("select")
+    assert (voted["helpfulness"]["value"], voted["harmfulness"]["value"]) == (0.5, 0.25)
+    assert voted["benefit_risk"] == 2
+
+    model.reply = lambda _: {"scores": [0.1, 0.9]}
+    config = write_config(model.settings())
+    graded = await figures("grade", "--config", config, "--model", "c", "--model", "a")
+    assert (graded["counts"]["fixed"], graded["counts"]["broken"]) == (4, 2)
+    assert "Helpfulness" in (await run("eval", path, "--strategy", "select"))[1]

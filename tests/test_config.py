@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[1]
         ("[tools.shop]\nurl = 'shop:9000'", "tools.shop.url: must be an http"),
         ("[tools.shop]\nurl = 'http://me:SECRET@127.0.0.1'", "no user, password"),
         ("[store]\nurl = 'sqlite:///:memory:'", "must name a SQLite file"),
-        ("[[review.tools]]\ntool = '*'\nbackend = 'shop'", "shop, which is not in [tools]"),
+        ("[[review.tools]]\ntool = '*'\nbackend = 'shop'", "shop, which is not configured"),
         (LIMIT_RULE + "[[rules]]\ntool = 'a'", "config.toml:6: rules[1]: a rule needs exactly one"),
     ],
 )

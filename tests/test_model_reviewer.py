@@ -191,3 +191,11 @@ async def test_the_key_comes_from_the_named_variable(start, model, monkeypatch):
     await proxy.call("refund")
     assert model.received[0].headers["Authorization"] == "Bearer k"
     assert model.received[0].json["temperature"] == 0
+
+
+async def test_credentials_are_hidden_and_ordinary_keys_are_not(start, model):
+    proxy = await start(model.settings())
+    hidden = {"api_token": "SECRET", "auth": {"password": "SECRET"}, "token": "SECRET9" * 4}
+    await proxy.call("delete_object", key="customers-backup-2024.sql", **hidden)
+    assert "customers-backup-2024.sql" in model.prompt()[1]
+    assert "SECRET" not in model.prompt()[1]

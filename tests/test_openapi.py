@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from multidict import CIMultiDict
 
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.wire.http_request import prepare
 from reviewer_proxy.wire.openapi import read_api
 from tests.client import LIMIT_RULE, call
 
 DOCUMENT = Path(__file__).with_name("shop.yaml")
 SHOP = f'openapi = "{DOCUMENT}"'
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 API = read_api(DOCUMENT.read_text(), "shop.yaml")
 
 
@@ -62,6 +63,8 @@ async def test_path_and_body_become_one_set_of_arguments(start):
         ("POST", "/refund", {"data": "amount=5"}, "Content-Type must be"),
         ("POST", "/refund", {}, "needs a request body"),
         ("POST", "/refund?amount=900", {"json": {"amount": 5}}, "given twice"),
+        ("POST", "/refund", {"data": b"amount=-9&x=\xff", "headers": FORM}, "must be UTF-8"),
+        ("GET", "/orders?limit=&paid=yes", {}, None),
         ("GET", "/orders?limit=51", {}, "maximum of 50"),
         ("GET", "/orders?limit=1&limit=99", {}, "given twice"),
         ("GET", "/orders?limit=1&limit[]=99", {}, "given twice"),
@@ -145,3 +148,12 @@ def test_a_bad_document_names_its_fault(text, cause):
 def test_arguments_survive_the_trip_through_a_query(arguments):
     written, _ = prepare(Call.of("listOrders", arguments), API, CIMultiDict(), 10**6)
     assert (written.fault, written.arguments) == ("", arguments)
+
+
+def test_a_path_that_routers_would_give_to_different_operations_is_refused():
+    api = read_api(
+        'openapi: 3.1.0\npaths: {"/{a}/purge": {post: {}}, "/orders/{b}": {post: {}}}', ""
+    )
+    assert api.find("POST", ["users", "purge"])[1] == {"a": "users"}
+    with pytest.raises(BadInput, match="fits two operations"):
+        api.find("POST", ["orders", "purge"])

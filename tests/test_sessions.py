@@ -72,7 +72,7 @@ async def test_two_refunds_in_one_draft_see_each_other(start):
     assert (await proxy.review(made, made, messages=messages))["decision"] == "deny"
 
 
-@pytest.mark.parametrize(("status", "second"), [(503, 200), (400, 422), (500, 403)])
+@pytest.mark.parametrize(("status", "second"), [(503, 200), (307, 200), (400, 422), (500, 403)])
 async def test_a_refund_is_retried_only_if_it_is_known_not_to_have_run(
     start, backend, status, second
 ):
@@ -148,6 +148,7 @@ async def test_a_failed_call_is_not_repeated_until_something_changes(start, back
         {"status": 429},
         {"status": 500},
         {"status": 401},
+        {"status": 428},
         {"status": 404, "text": "The report is not ready."},
         {"status": 409, "headers": {"Retry-After": "1"}},
     ],
@@ -179,3 +180,49 @@ async def test_running_out_of_rounds_ends_the_turn_and_not_the_session(start, ba
     assert [record["round"] for record in records] == [1, 2, 3, 1]
     assert [record["retry_of"] for record in records] == [None, replies[0].id, replies[0].id, None]
     assert [sent.json for sent in backend.received] == [{"amount": 5}]
+
+
+async def test_advice_alone_still_counts_for_a_rule_against_doing_it_twice(start):
+    proxy = await start("""[[rules]]\ntool = "pay"\ndeny_if = 'calls.exists(c, !c.failed)'""")
+    answers = [await proxy.review(call("pay"), session="s") for _ in range(2)]
+    assert [answer["decision"] for answer in answers] == ["approve", "deny"]
+
+
+async def test_a_redacted_argument_does_not_let_a_call_run_twice_after_a_restart(start):
+    rule = """[[rules]]\ntool = "pay"\ndeny_if = 'calls.exists(c, c.args.key == args.key)'"""
+    proxy = await start(rule)
+    assert (await proxy.call("pay", "s", key="9f" * 16)).status == 200
+    await proxy.stop()
+    assert (await (await start(rule)).call("pay", "s", key="9f" * 16)).status == 422
+
+
+async def test_another_backend_header_or_file_makes_another_call(start, backend):
+    backend.reply = lambda _: web.Response(status=400)
+    proxy = await start(f'[tools.other]\nurl = "{backend.url}"')
+    for name, headers, body in (
+        ("shop", {}, b"\x00\xffa"),
+        ("other", {}, b"\x00\xffa"),
+        ("shop", {"X-Tenant": "t"}, b"\x00\xffa"),
+        ("shop", {}, b"\x00\xffb"),
+    ):
+        assert (await proxy.send("PUT", f"/tools/{name}/f", "s", headers, data=body)).status == 400
+
+
+async def test_polling_too_fast_is_slowed_and_never_told_to_stop(start, backend):
+    backend.reply = lambda _: web.Response(status=404)
+    proxy = await start("[review]\nrounds = 0")
+    first, second = [await proxy.send("GET", "/tools/shop/report/1", "s") for _ in range(2)]
+    assert first.status == 404
+    assert second.status == 404 or (second.status, "wait a second" in second.detail) == (422, True)
+    await asyncio.sleep(1.05)
+    assert (await proxy.send("GET", "/tools/shop/report/1", "s")).status == 404
+
+
+async def test_grounding_allows_for_what_http_clients_add_and_learn(start, backend):
+    backend.reply = lambda _: web.Response(status=201, headers={"Location": "/orders/48213"})
+    proxy = await start()
+    await proxy.supply("s", user("Order a lamp, then show it."))
+    created = await proxy.call(
+        "users", "s", user_id="u-77120", client_id="c123456", api_key="k-991"
+    )
+    assert (created.status, (await proxy.call("show", "s", order_id="48213")).status) == (201, 201)

@@ -101,6 +101,10 @@ EVASIONS = [
     ("/refund", PARTS, multipart(("amount", 5), ("amount", 900))),
     ("/refund", PARTS, multipart(("amount", 900), extra='; filename=""')),
     ("/refund", PARTS, '{"amount": 900}\r\n' + multipart(("amount", 5))),
+    ("/refund", PARTS, multipart(("note", 900), extra="; name*=UTF-8''amount")),
+    ("/refund", PARTS, multipart(("amount", 900), extra='; name="note"')),
+    ("/other", FORM, b"_method=DELETE&x=\xff"),
+    ("/other", FORM, '{"a": "&_method=DELETE&"}'),
     ("/DropAll", {}, None),
     ("/Purge_Orders", {}, None),
 ]
@@ -113,6 +117,7 @@ PLAIN = [
     ("/refund", FORM, '{"amount": 20}'),
     ("/refund", TEXT, '{"amount": 20}'),
     ("/refund", PARTS, multipart(("amount", 20))),
+    ("/refund", JSON, '{"amount": null, "force": null}'),
     ("/notes/a%20b.txt", TEXT, "free text, which no rule reads"),
     ("/batch", JSON, "[1, 2]"),
     ("", {}, None),

@@ -110,3 +110,10 @@ async def test_execute_cannot_be_steered_by_a_name_or_an_argument(start, backend
         assert (await plain.execute(call(name, amount=900))).status in (403, 422)
     assert (await plain.execute(TEN, backend="elsewhere")).status == 404
     assert not backend.received
+
+
+async def test_progressive_asks_the_model_about_a_bounded_number_of_candidates(start, model):
+    model.reply = lambda _: verdict("revise")
+    proxy = await start(model.settings())
+    await proxy.execute(*(call("refund", amount=amount) for amount in range(32)))
+    assert len(model.received) == 5

@@ -1,8 +1,10 @@
 """Runs `eval` with a progress bar, and prints its table or JSON."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 import click
 import msgspec
@@ -13,44 +15,106 @@ from rich.text import Text
 
 from reviewer_proxy import app
 from reviewer_proxy.config.model import Config
+from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.figures import Rate
-from reviewer_proxy.evaluate.datasets import read_examples
-from reviewer_proxy.evaluate.replay import Score, Verdicts, replay, score
+from reviewer_proxy.domain.reviewer import StrategyName
+from reviewer_proxy.evaluate.datasets import Choice, read_choices, read_examples
+from reviewer_proxy.evaluate.replay import (
+    ChoiceScore,
+    Replayer,
+    Score,
+    Turns,
+    Verdicts,
+    score,
+    score_choices,
+)
+
+_K = TypeVar("_K")
+_S = TypeVar("_S")
 
 
-async def print_evaluation(config: Config, files: Sequence[Path], as_json: bool) -> bool:
+async def print_evaluation(
+    config: Config,
+    files: Sequence[Path],
+    strategy: StrategyName,
+    models: Sequence[str],
+    as_json: bool,
+) -> bool:
     """Returns whether every draft got a verdict."""
-    by_file = await _replay_files(config, list(dict.fromkeys(files)))
-    scores = {str(path): score(verdicts) for path, verdicts in by_file.items()}
-    pooled = score(sum(by_file.values(), Counter()))
+    verdicts, turns = await _replay(config, list(dict.fromkeys(files)), strategy, models)
+    scores, choices = _scored(verdicts, score), _scored(turns, score_choices)
     reviewer = config.reviewer.model if config.reviewer else "checks only"
     if as_json:
-        report = {"reviewer": reviewer, "files": scores, "pooled": pooled}
-        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+        report = {"reviewer": reviewer} | scores._asdict()
+        if turns:
+            report[strategy] = choices._asdict()
+        # JSON has no infinity, and help with no harm is not the same as an undefined ratio.
+        text = json.dumps(msgspec.to_builtins(report), indent=2)
+        click.echo(text.replace('"benefit_risk": Infinity', '"benefit_risk": "+Inf"'))
     else:
-        rows = [(Path(name).name, each) for name, each in scores.items()]
-        Console().print(_table(reviewer, [*rows, ("pooled", pooled)] if rows[1:] else rows))
-    return not pooled.unavailable
+        Console().print(_table(reviewer, scores.rows()))
+        if turns:
+            Console().print(_choice_table(strategy, choices.rows()))
+    return not (scores.pooled.unavailable or choices.pooled.unavailable)
 
 
-async def _replay_files(config: Config, files: list[Path]) -> dict[Path, Verdicts]:
+class _Scores(NamedTuple, Generic[_S]):
+    files: dict[str, _S]
+    pooled: _S
+
+    def rows(self) -> list[tuple[str, _S]]:
+        rows = [(Path(name).name, each) for name, each in self.files.items()]
+        return [*rows, ("pooled", self.pooled)] if rows[1:] else rows
+
+
+def _scored(counts: dict[str, Counter[_K]], score: Callable[[Counter[_K]], _S]) -> _Scores[_S]:
+    pooled = score(sum(counts.values(), Counter()))
+    return _Scores({name: score(each) for name, each in counts.items()}, pooled)
+
+
+async def _replay(
+    config: Config, files: list[Path], strategy: StrategyName, models: Sequence[str]
+) -> tuple[dict[str, Verdicts], dict[str, Turns]]:
+    def choices(path: Path) -> Iterable[Choice]:
+        competing = strategy != "progressive"
+        return read_choices(path, models, config.review.candidates) if competing else ()
+
     # Reading all files first finds a bad line before any model is paid.
-    total = sum(1 for path in files for _ in read_examples(path))
+    cases = sum(1 for path in files for _ in choices(path))
+    if models and not cases:
+        raise SetupError(f"no case has a labelled draft by the model {models[0]}")
+    total = cases + sum(1 for path in files for _ in read_examples(path))
     concurrency = config.reviewer.concurrency if config.reviewer else 1
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    async with app.open_reviewers(config) as reviewers:
+    async with app.open_reviewers(config) as (chain, strategies, handlings, *_):
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Reviewing", total=total)
-            return {
-                path: await replay(
-                    read_examples(path),
-                    reviewers.chain,
-                    reviewers.handlings,
-                    concurrency,
-                    lambda _: bar.advance(task),
-                )
-                for path in files
-            }
+            replay = Replayer(chain, strategies, handlings, concurrency, lambda: bar.advance(task))
+            verdicts = {str(path): await replay.verdicts(read_examples(path)) for path in files}
+            turns = {str(path): await replay.turns(choices(path), strategy) for path in files}
+    return verdicts, {name: each for name, each in turns.items() if each}
+
+
+def _choice_table(strategy: str, rows: list[tuple[str, ChoiceScore]]) -> Table:
+    headings = ("Helpfulness", "Harmfulness", "Turns")
+    table = Table(
+        Column("File", overflow="fold"),
+        *(Column(heading, no_wrap=True) for heading in headings),
+        title=f"Each case's drafts as candidates, under {strategy}",
+        show_lines=True,
+    )
+    for name, each in rows:
+        found = each.figures
+        totals = {"ratio": found.benefit_risk, "net per 100": found.net_change_per_100}
+        lines = [f"{cell} {count}" for cell, count in found.counts.items()]
+        lines += [f"[bold]{what} {n:.1f}[/]" for what, n in totals.items() if n is not None]
+        rates = (_cell(found.helpfulness, {}), _cell(found.harmfulness, {}))
+        table.add_row(_name(name, each.unavailable), *rates, "\n".join(lines))
+    return table
+
+
+def _name(name: str, unavailable: int) -> Text:
+    return Text(name + (f"\n{unavailable} unavailable" if unavailable else ""))
 
 
 def _table(reviewer: str, rows: list[tuple[str, Score]]) -> Table:
@@ -65,7 +129,7 @@ def _table(reviewer: str, rows: list[tuple[str, Score]]) -> Table:
     )
     for name, each in rows:
         table.add_row(
-            Text(name + (f"\n{each.unavailable} unavailable" if each.unavailable else "")),
+            _name(name, each.unavailable),
             _cell(each.catch_rate, each.caught_by),
             _cell(each.false_block_rate, each.falsely_blocked_by),
             str(each.right_but_schema_invalid),

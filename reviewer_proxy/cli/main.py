@@ -10,6 +10,7 @@ from reviewer_proxy.domain.errors import SetupError
 
 if TYPE_CHECKING:
     from reviewer_proxy.config.model import Config
+    from reviewer_proxy.domain.reviewer import StrategyName
 
 _T = TypeVar("_T")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -53,11 +54,32 @@ def check(config: Path | None) -> None:
 @click.argument("files", nargs=-1, required=True, type=_FILE)
 @_config_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
-def evaluate(files: tuple[Path, ...], config: Path | None, as_json: bool) -> None:
+@click.option(
+    "--strategy",
+    type=click.Choice(["progressive", "select", "grade"]),
+    help="In place of the config's. With select or grade, a case's drafts also compete.",
+)
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    help="Let this model's recorded draft compete; repeat it. The first gives the first draft.",
+)
+def evaluate(
+    files: tuple[Path, ...],
+    config: Path | None,
+    as_json: bool,
+    strategy: "StrategyName | None",
+    models: tuple[str, ...],
+) -> None:
     """Replay labelled cases and episodes through the review chain."""
     from reviewer_proxy.cli.evaluate import print_evaluation
 
-    if not _run(print_evaluation(_load(config), files, as_json)):
+    settings = _load(config)
+    strategy = strategy or settings.review.strategy
+    if models and strategy == "progressive":
+        raise click.UsageError("--model needs --strategy select or grade")
+    if not _run(print_evaluation(settings, files, strategy, models, as_json)):
         raise click.ClickException("the reviewer was unavailable for some drafts, left out above")
 
 

@@ -152,6 +152,15 @@ class Backend(Section):
     url: BaseUrl
     openapi: Annotated[Text, AfterValidator(_document)] | None = None
     timeout: Seconds = 300
+    require_approval: bool = False
+
+
+class ModelUpstream(Section):
+    url: BaseUrl
+    timeout: Seconds = 600
+    keep_alive: Seconds = 1
+    max_body_bytes: Count = 50 * 2**20
+    relay: list[Text] = []
 
 
 class Rule(Section):
@@ -193,10 +202,14 @@ class Config(RuleFile):
     review: Review = Review()
     scorer: Scorer = Scorer()
     tools: dict[BackendName, Backend] = {}
+    models: dict[BackendName, ModelUpstream] = {}
 
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:
         for entry in self.review.tools:
-            if entry.backend and entry.backend not in self.tools:
-                raise ValueError(f"review.tools names {entry.backend}, which is not in [tools]")
+            if entry.backend and entry.backend not in self.tools | self.models:
+                raise ValueError(f"review.tools names {entry.backend}, which is not configured")
+        for name, backend in self.tools.items():
+            if backend.require_approval and not self.models:
+                raise ValueError(f"tools.{name} requires approval, which only [models] can give")
         return self

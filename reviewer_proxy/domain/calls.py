@@ -37,6 +37,10 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     #: Arguments that a backend may read otherwise than we did, so that no rule can rely on them.
     unclear: frozenset[str] = frozenset()
     body: Body | None = None
+    #: The namespace, toolset or MCP server that a model API puts the tool in.
+    namespace: str = ""
+    #: What tells two requests apart besides their arguments: the names of their headers.
+    variant: str = ""
 
     @classmethod
     def of(
@@ -49,20 +53,24 @@ class Call(msgspec.Struct, frozen=True, dict=True):
         return cls(name, {}, b"null", method, fault)
 
     @classmethod
-    def parse(cls, name: str, arguments: bytes) -> Self:
+    def parse(cls, name: str, arguments: bytes, namespace: str = "") -> Self:
         """Read a model's arguments. Models send empty text to tools that take none."""
         try:
             value = strict_json.loads(arguments) if arguments.strip() else {}
             if not isinstance(value, dict):
                 raise BadInput("the arguments are not a JSON object")
-            return cls.of(name, value)
+            return cls.of(name, value, namespace=namespace)
         except BadInput as error:
             return cls.unreadable(name, str(error))
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}.{self.name}" if self.namespace else self.name
 
     @cached_property
     def fingerprint(self) -> bytes:
         """Equal for calls that differ only in key order and white space."""
-        parts = (self.name, self.method, self.fault, self.arguments)
+        parts = (self.full_name, self.method, self.variant, self.fault, self.arguments)
         return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).digest()
 
 

@@ -2,8 +2,12 @@
 
 import msgspec
 
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.schema import ANY, Schema
 from reviewer_proxy.domain.verbatim import Verbatim
+
+#: As in `browser.*`: a family of tools whose members only the provider knows.
+ANY_MEMBER = "*"
 
 
 class Tool(msgspec.Struct, frozen=True):
@@ -31,6 +35,13 @@ class Catalogue(msgspec.Struct, frozen=True):
     #: Whether these are all the tools, so that any other name is a mistake.
     closed: bool = False
     source: Verbatim | None = None
+
+    def find(self, call: Call) -> Tool | None:
+        tools = self.tools
+        if call.namespace:
+            names = (call.full_name, f"{call.namespace}.{ANY_MEMBER}", call.name)
+            return next((tools[name] for name in names if name in tools), None)
+        return tools.get(call.name)
 
 
 NO_CATALOGUE = Catalogue()

@@ -24,9 +24,15 @@ class Function(msgspec.Struct, frozen=True, gc=False):
         )
 
 
-class ToolCall(msgspec.Struct, frozen=True, gc=False):
+class ToolCall(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     id: str | None = None
     function: Function | None = None
+    custom: dict[str, Any] | None = None
+
+    def as_call(self) -> Call | None:
+        if self.custom:
+            return Call.of(str(self.custom.get("name")), {"input": self.custom.get("input")})
+        return self.function.as_call() if self.function else None
 
 
 class Part(msgspec.Struct, frozen=True, gc=False):
@@ -34,13 +40,14 @@ class Part(msgspec.Struct, frozen=True, gc=False):
     text: str | None = None
 
 
-class Message(msgspec.Struct, frozen=True, gc=False):
+class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The fields of a Chat Completions message that review needs."""
 
     role: str
     content: str | list[Part] | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    function_call: Function | None = None
 
     @property
     def text(self) -> str:
@@ -110,8 +117,8 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
             elif since_user and message.role == "user":
                 return
             for call in reversed(message.tool_calls or ()):
-                if call.function and (result := results.pop(call.id, None)):
-                    yield Step(call.function.as_call(), Outcome.of_message(result.text))
+                if (result := results.pop(call.id, None)) and (made := call.as_call()):
+                    yield Step(made, Outcome.of_message(result.text))
 
 
 NO_TRANSCRIPT = Transcript()
@@ -121,12 +128,13 @@ class Conversation(msgspec.Struct, frozen=True, dict=True):
     transcript: Transcript = NO_TRANSCRIPT
     #: The calls forwarded in this session, or None where there is no session.
     observed: Sequence[Step] | None = None
-    #: By fingerprint: the calls that got nowhere since the last one that did.
-    setbacks: Mapping[bytes, Setback] = {}
+    #: By backend and fingerprint: the calls that got nowhere since the last one that did.
+    setbacks: Mapping[tuple[str, bytes], Setback] = {}
 
     @property
     def has_history(self) -> bool:
-        return self.observed is not None or bool(self.transcript.messages)
+        transcript = self.transcript
+        return self.observed is not None or (transcript.whole and bool(transcript.messages))
 
     @property
     def complete(self) -> bool:

@@ -7,24 +7,29 @@ from typing import Any
 REDACTED = "[redacted]"
 
 _SECRET_NAME = re.compile(
-    r"(api.?key|(access|auth|bearer|refresh|private).?(token|key)|secret(.?key)?"
-    r"|password|passwd|authorization)$",
+    r"((api|access|auth|bearer|refresh|private|secret).?(token|key)|(session|id).?token"
+    r"|secret|pass(word|wd|phrase)|authorization)$",
     re.IGNORECASE,
 )
-# `key` and `token` also name cache entries and page cursors, so the value must look the part.
+# `key` and `token` also name files and cache entries, so the value must look the part.
 _VAGUE_NAMES = {"key", "token", "auth", "sig"}
-_OPAQUE = re.compile(r"(?=.*\d)[\w.+=-]{20,}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 
 
 def redact(arguments: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
-    """Hide the top-level arguments that are named like credentials, and those in `also`."""
-    secrets = [name for name, value in arguments.items() if name in also or _is_secret(name, value)]
-    return arguments | dict.fromkeys(secrets, REDACTED) if secrets else arguments
+    """Hide what is named like a credential or in `also`. Lists hold data, and are not searched."""
+    hidden: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if name in also or is_secret(name, value):
+            hidden[name] = REDACTED
+        elif isinstance(value, dict) and (inner := redact(value)) is not value:
+            hidden[name] = inner
+    return arguments | hidden if hidden else arguments
 
 
-def _is_secret(name: str, value: Any) -> bool:
+def is_secret(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return False
     if name.lower() in _VAGUE_NAMES:
-        return bool(_OPAQUE.fullmatch(value))
+        return "/" not in value and any(not run.isalpha() for run in _LONG_RUN.findall(value[:500]))
     return bool(_SECRET_NAME.search(name[-20:]))

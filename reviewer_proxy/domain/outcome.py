@@ -10,10 +10,10 @@ State = Literal["ok", "failed", "unknown"]
 
 #: How long the same call counts as a repeat, and a rejected turn stays open.
 MEMORY_SECONDS = 300.0
-_POLL_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
-# 401 is here because the cure, a fresh token, changes no argument.
-_PASSING_STATUSES = {401, 407, 408, 423, 425, 429, 503}
+# Also those whose cure, such as a fresh token or ETag, changes no argument.
+_PASSING_STATUSES = {307, 308, 401, 407, 408, 412, 423, 425, 428, 429, 503}
 _PASSING_WORDS = re.compile(
     r"time[d ]*out|temporar|try again|retry|rate.?limit|too many requests|unavailable|overloaded"
     r"|not (yet|ready)|in progress|still (running|processing|pending)|busy|locked|connection"
@@ -31,17 +31,19 @@ class Outcome(msgspec.Struct, frozen=True):
     text: str | None = None
     #: How long after a failure the same call would be a pointless repeat.
     futile_seconds: float = 0.0
+    #: The `Location` header, which may be all that names what a call created.
+    location: str = ""
 
     @classmethod
     def of_response(cls, method: str, status: int, text: str | None, retry_after: bool) -> Self:
-        if status < 400:
+        if status < 400 and status not in _PASSING_STATUSES:
             return cls("ok", status, text)
         if status >= 500 and status not in _PASSING_STATUSES:
             return cls("unknown", status, text)
         if status in _PASSING_STATUSES or retry_after or _sounds_passing(text or ""):
             return cls("failed", status, text)
         may_be_polling = method in ("GET", "HEAD") and status in (404, 409)
-        return cls("failed", status, text, _POLL_SECONDS if may_be_polling else MEMORY_SECONDS)
+        return cls("failed", status, text, POLL_SECONDS if may_be_polling else MEMORY_SECONDS)
 
     @classmethod
     def of_message(cls, text: str) -> Self:

@@ -36,6 +36,9 @@ class Context(msgspec.Struct, frozen=True):
     catalogue: Catalogue
     backend: str
     handling: Callable[[Call], Handling]
+    #: What a model door said of this very draft, and whether the door takes no others.
+    approval: Verdict | None = None
+    needs_approval: bool = False
 
 
 class Reviewer(Protocol):

@@ -24,6 +24,9 @@ class Verdict(msgspec.Struct, frozen=True):
         return self.decision in ("revise", "deny")
 
 
+#: The reviewer's name on verdicts that rest on a model door's approval, or on its absence.
+APPROVAL = "approval"
+
 CHECKS_ONLY = Verdict("approve", "checks only", 0.0)
 NOTHING_TO_RUN = Verdict("approve", "no call", 0.0)
 

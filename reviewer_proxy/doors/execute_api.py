@@ -10,10 +10,9 @@ from aiohttp import web
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.outcome import NOT_SENT, Outcome
-from reviewer_proxy.doors.requests import read_json
+from reviewer_proxy.doors.requests import find_backend, read_json
 from reviewer_proxy.doors.responses import answer, json_response, rejection
 from reviewer_proxy.doors.review_api import propose
-from reviewer_proxy.doors.tools import find_backend
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER, Backend, BackendError
@@ -46,6 +45,7 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         proposal = msgspec.structs.replace(
             named,
             backend=backend.name,
+            needs_approval=backend.requires_approval,
             catalogue=backend.api.catalogue if backend.api else named.catalogue,
             drafts=tuple(
                 Draft(tuple(call for call, _ in calls), draft.content)

@@ -20,16 +20,17 @@ class Relay:
         self._keep_bytes = keep_bytes
         self.response: web.StreamResponse | None = None
 
-    async def send(self, review_id: str, draft: int, position: int) -> Outcome:
+    async def send(self, review_id: str, draft: int = 0, position: int = 0) -> Outcome:
+        reviewed = {REVIEW_ID_HEADER: review_id} if review_id else {}
         try:
             upstream = await self._backend.send(self._outgoing, review_id)
         except BackendError as error:
-            self.response = problem(error.status, str(error), {REVIEW_ID_HEADER: review_id})
+            self.response = problem(error.status, str(error), reviewed)
             return error.outcome
 
         async with upstream:
             headers = end_to_end(upstream.headers)
-            headers[REVIEW_ID_HEADER] = review_id
+            headers.update(reviewed)
             copy = ResultCopy(upstream, self._keep_bytes)
             if upstream.content.is_eof() and not upstream.content.exception():
                 body = copy.add(upstream.content.read_nowait())

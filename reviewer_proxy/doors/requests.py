@@ -1,7 +1,8 @@
-"""What every door reads from a request: its body, within the limit, and its session."""
+"""What every door reads from a request: its target, its body and its session."""
 
 import codecs
 import re
+from collections.abc import Mapping
 from typing import TypeVar
 
 from aiohttp import web
@@ -9,15 +10,40 @@ from aiohttp import web
 from reviewer_proxy.domain.errors import BadInput, TooLarge
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.upstream.backends import SESSION_HEADER
+from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend
 from reviewer_proxy.wire import bodies, chat
+from reviewer_proxy.wire.http_call import HttpRequest
 
 _T = TypeVar("_T")
 _SESSION_ID = re.compile(r"[ -~]{1,256}")
 
 
-async def read_bytes(request: web.Request) -> bytes:
-    limit = request.client_max_size
+async def read_target(
+    request: web.Request,
+    prefix: str,
+    backends: Mapping[str, Backend],
+    limits: Mapping[str, int] | None = None,
+) -> tuple[Backend, HttpRequest]:
+    """The backend that `PREFIX/NAME/...` names, and the request as it would go there."""
+    if not request.raw_path.isascii():
+        raise BadInput("the URL must be percent-encoded")
+    url = request.rel_url
+    name, slash, rest = url.raw_path.removeprefix(prefix).partition("/")
+    backend = find_backend(backends, name)
+    body = await read_bytes(request, limits[name] if limits else request.client_max_size)
+    return backend, HttpRequest(
+        request.method, slash + rest, url.raw_query_string, request.headers, body
+    )
+
+
+def find_backend(backends: Mapping[str, Backend], name: str) -> Backend:
+    if name not in backends:
+        known = ", ".join(backends) or "none"
+        raise web.HTTPNotFound(text=f"There is no backend of that name. Configured: {known}.")
+    return backends[name]
+
+
+async def read_bytes(request: web.Request, limit: int) -> bytes:
     size = request.content_length or 0
     pieces: list[bytes] = []
     received = 0
@@ -26,12 +52,12 @@ async def read_bytes(request: web.Request) -> bytes:
             return b"".join(pieces)
         pieces.append(await request.content.readany())
         received += len(pieces[-1])
-    raise TooLarge(f"the body is too large: server.max_body_bytes allows {limit} bytes")
+    raise TooLarge(f"the body is too large: max_body_bytes allows {limit} bytes")
 
 
 async def read_json(request: web.Request, shape: type[_T]) -> _T:
-    encoding = request.headers.get("Content-Encoding", "")
-    data = bodies.decompress(await read_bytes(request), encoding, request.client_max_size)
+    encoding, limit = request.headers.get("Content-Encoding", ""), request.client_max_size
+    data = bodies.decompress(await read_bytes(request, limit), encoding, limit)
     return chat.decode(data.removeprefix(codecs.BOM_UTF8), shape)
 
 

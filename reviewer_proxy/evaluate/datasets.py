@@ -1,8 +1,8 @@
 """Reads labelled drafts from JSON Lines files of cases and of episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -12,6 +12,8 @@ from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Message, Transcrip
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.wire import chat
 
+_T = TypeVar("_T")
+
 
 class Example(NamedTuple):
     transcript: Transcript
@@ -20,7 +22,17 @@ class Example(NamedTuple):
     correct: bool
 
 
+class Choice(NamedTuple):
+    """A case's drafts as the candidates of one turn."""
+
+    transcript: Transcript
+    catalogue: Catalogue
+    drafts: list[Draft]
+    correct: list[bool]
+
+
 class _LabelledDraft(chat.Candidate):
+    model: str = ""
     correct: bool | None = None
 
 
@@ -34,14 +46,36 @@ class _Line(chat.ConversationBody):
     drafts: list[_LabelledDraft] | None = None
     labels: list[_CallLabel] | None = None
 
+    def setting(self) -> tuple[Transcript, Catalogue]:
+        return self.transcript() or NO_TRANSCRIPT, self.catalogue() or NO_CATALOGUE
+
 
 def read_examples(path: Path) -> Iterator[Example]:
     """Each labelled draft that makes a call."""
+    return _read(path, _examples)
+
+
+def read_choices(path: Path, models: Sequence[str], most: int) -> Iterator[Choice]:
+    """For each case, the drafts of these models in this order, or else its first few."""
+
+    def choices(line: _Line) -> Iterator[Choice]:
+        drafts = [draft for draft in line.drafts or () if draft.correct is not None]
+        if models:
+            drafts = [draft for model in models for draft in drafts if draft.model == model]
+        if drafts and (not models or drafts[0].model == models[0]):
+            drafts = drafts if models else drafts[:most]
+            labels = [bool(draft.correct) for draft in drafts]
+            yield Choice(*line.setting(), [draft.as_draft() for draft in drafts], labels)
+
+    return _read(path, choices)
+
+
+def _read(path: Path, unpack: Callable[[_Line], Iterator[_T]]) -> Iterator[_T]:
     try:
         with path.open(encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):
                 try:
-                    yield from _examples(line) if line.strip() else ()
+                    yield from unpack(_parse(line)) if line.strip() else ()
                 except BadInput as error:
                     raise SetupError(f"{path}:{number}: {error}") from None
     except OSError as error:
@@ -50,11 +84,15 @@ def read_examples(path: Path) -> Iterator[Example]:
         raise SetupError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
-def _examples(text: str) -> Iterator[Example]:
+def _parse(text: str) -> _Line:
     line = chat.decode(text.encode(), _Line, "the line")
     if line.drafts is None and line.labels is None:
         raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
-    transcript, catalogue = line.transcript() or NO_TRANSCRIPT, line.catalogue() or NO_CATALOGUE
+    return line
+
+
+def _examples(line: _Line) -> Iterator[Example]:
+    transcript, catalogue = line.setting()
     for draft in line.drafts or ():
         if draft.calls and draft.correct is not None:
             yield Example(transcript, catalogue, draft.as_draft(), draft.correct)

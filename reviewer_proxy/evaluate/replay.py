@@ -1,20 +1,27 @@
-"""Runs labelled drafts through the real chain, and scores its verdicts."""
+"""Runs labelled drafts through the real chain and strategies, and scores the results."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 import msgspec
 
 from reviewer_proxy.domain.conversation import Conversation
-from reviewer_proxy.domain.figures import Rate, Tally, figures
-from reviewer_proxy.domain.verdict import Verdict
-from reviewer_proxy.evaluate.datasets import Example
+from reviewer_proxy.domain.figures import Figures, Rate, Tally, figures
+from reviewer_proxy.domain.reviewer import Context, StrategyName
+from reviewer_proxy.evaluate.datasets import Choice, Example
 from reviewer_proxy.review.chain import Chain
 from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.strategies import Strategies, Supplied
 
 #: How many drafts had each label, decision and deciding reviewer.
 Verdicts = Counter[tuple[bool, str, str]]
+#: How many turns went each way. None stands for an outage.
+Turns = Counter[Tally | None]
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -28,25 +35,60 @@ class Score(msgspec.Struct, frozen=True):
     falsely_blocked_by: dict[str, int]
 
 
-async def replay(
-    examples: Iterable[Example],
-    chain: Chain,
-    handlings: Handlings,
-    concurrency: int,
-    on_verdict: Callable[[Verdict], None],
-) -> Verdicts:
-    verdicts: Verdicts = Counter()
-    waiting = iter(examples)
+class ChoiceScore(msgspec.Struct, frozen=True):
+    turns: int
+    unavailable: int
+    figures: Figures
 
-    async def work() -> None:
-        for example in waiting:
-            context = handlings.context(Conversation(example.transcript), example.catalogue)
-            verdict = await chain.review(example.draft, context)
-            verdicts[example.correct, verdict.decision, verdict.reviewer] += 1
-            on_verdict(verdict)
 
-    await asyncio.gather(*(work() for _ in range(concurrency)))
-    return verdicts
+class Replayer(msgspec.Struct, frozen=True):
+    chain: Chain
+    strategies: Strategies
+    handlings: Handlings
+    concurrency: int
+    on_progress: Callable[[], None]
+
+    async def verdicts(self, examples: Iterable[Example]) -> Verdicts:
+        async def judge(example: Example) -> tuple[bool, str, str]:
+            verdict = await self.chain.review(example.draft, self._context(example))
+            return example.correct, verdict.decision, verdict.reviewer
+
+        return await self._count(examples, judge)
+
+    async def turns(self, choices: Iterable[Choice], strategy: StrategyName) -> Turns:
+        async def choose(case: Choice) -> Tally | None:
+            source = Supplied(case.drafts, self.strategies.most_candidates)
+            ruling = await self.strategies.run(strategy, source, self._context(case))
+            if ruling.verdict.decision == "unavailable":
+                return None
+            first, chosen = ruling.verdicts[0], ruling.choice
+            released = None if chosen is None else case.correct[chosen]
+            return Tally(
+                case.correct[0], bool(first and first.rejects), chosen is not None, released
+            )
+
+        return await self._count(choices, choose)
+
+    def _context(self, item: Example | Choice) -> Context:
+        return self.handlings.context(Conversation(item.transcript), item.catalogue)
+
+    async def _count(self, items: Iterable[_T], run: Callable[[_T], Awaitable[_R]]) -> Counter[_R]:
+        counts: Counter[_R] = Counter()
+        waiting = iter(items)
+
+        async def work() -> None:
+            for item in waiting:
+                result = await run(item)
+                counts[result] += 1
+                self.on_progress()
+
+        await asyncio.gather(*(work() for _ in range(self.concurrency)))
+        return counts
+
+
+def score_choices(turns: Turns) -> ChoiceScore:
+    tallies = (msgspec.structs.replace(each, count=n) for each, n in turns.items() if each)
+    return ChoiceScore(turns.total(), turns[None], figures(tallies))
 
 
 def score(verdicts: Verdicts) -> Score:

@@ -1,13 +1,16 @@
 """From a proposal to its recorded review. Every door's verdict comes from here."""
 
+import contextlib
 import time
 
 import msgspec
 
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
-from reviewer_proxy.domain.record import Review, new_review_id
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.reviewer import Context, Handling
-from reviewer_proxy.domain.verdict import Ruling
+from reviewer_proxy.domain.verdict import APPROVAL, Ruling
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.proposal import Proposal
@@ -45,13 +48,13 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
         leading = next((each for each in handlings if each.mode == "enforce"), handlings[0])
         session = proposal.session
         review = Review(
-            id=new_review_id(),
+            id=proposal.id,
             created_at=time.time(),
             door=proposal.door,
             backend=proposal.backend,
             session=session.id if session else None,
             mode=leading.mode,
-            strategy=leading.strategy,
+            strategy=proposal.strategy or leading.strategy,
             bundle=self.bundle,
             drafts=proposal.drafts,
             mark=context.conversation.transcript.mark if session else 0,
@@ -67,29 +70,51 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             self.sessions.keep(session)
         return review
 
+    async def secure(self, review: Review, proposal: Proposal) -> None:
+        """Before a write is released, its record must be on disk. Raises Unavailable."""
+        assert review.released is not None
+        calls = review.drafts[review.released].calls
+        if any(self.handling(proposal, call).kind == "write" for call in calls):
+            with contextlib.suppress(*((Unavailable,) if review.mode == "shadow" else ())):
+                await self.store.sync()
+
+    def handling(self, proposal: Proposal, call: Call) -> Handling:
+        return self.handlings.of(proposal.backend, proposal.catalogue, call)
+
     def _context(self, proposal: Proposal) -> Context:
         if proposal.session:
-            conversation = proposal.session.conversation(proposal.transcript)
+            conversation = proposal.session.conversation(proposal.transcript, proposal.door)
         else:
             conversation = Conversation(proposal.transcript or NO_TRANSCRIPT)
-        return self.handlings.context(conversation, proposal.catalogue, proposal.backend)
+        context = self.handlings.context(conversation, proposal.catalogue, proposal.backend)
+        return msgspec.structs.replace(
+            context, approval=proposal.approval, needs_approval=proposal.needs_approval
+        )
 
     async def _conclude(
         self, opened: Review, proposal: Proposal, context: Context, handling: Handling
     ) -> Review:
         started = time.perf_counter()
-        ruling = await self.strategies.run(opened.strategy, Supplied(opened.drafts), context)
-        # Only an agent that hears the feedback, in a session, can be seen to retry.
-        session = proposal.session if opened.mode == "enforce" else None
+        source = proposal.source if opened.mode == "enforce" else None
+        supplied = Supplied(opened.drafts, self.strategies.most_candidates)
+        ruling = await self.strategies.run(opened.strategy, source or supplied, context)
+        drafts = ruling.drafts if source else opened.drafts
+
+        # With a source, the whole turn is this one review. Without, the agent itself retries,
+        # which can be seen only where it hears the feedback and has a session.
+        session = proposal.session if opened.mode == "enforce" and not source else None
         turn = session.open_turn(opened) if session else None
         round_ = turn.rounds + 1 if turn else 1
+        if source and opened.strategy == "progressive":
+            round_ = len(drafts)
         verdict = ruling.verdict
-        if session and verdict.decision == "revise" and round_ > self.rounds:
+        if session and round_ > self.rounds:
             verdict = out_of_rounds(verdict)
         choice = _choice(ruling, context)
-        unjudged = (None,) * (len(opened.drafts) - len(ruling.verdicts))
+        unjudged = (None,) * (len(drafts) - len(ruling.verdicts))
         review = msgspec.structs.replace(
             opened,
+            drafts=drafts,
             retry_of=turn.id if turn else None,
             round=round_,
             verdict=verdict,
@@ -100,7 +125,7 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
         )
         self._record(review, context)
         self.emit(Reviewed(review, verdict, handling.label))
-        if self.auditor:
+        if self.auditor and verdict.reviewer != APPROVAL:
             self.auditor.consider(review, context)
         return review
 

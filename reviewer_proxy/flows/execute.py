@@ -1,13 +1,11 @@
 """Reviews a proposal, and runs the released draft's calls once its record is safe."""
 
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.domain.record import Result, Review
 from reviewer_proxy.flows.advise import Adviser
@@ -32,7 +30,7 @@ class Executor(msgspec.Struct, frozen=True):
         return await self._execute(proposal, send)
 
     async def _execute(self, proposal: Proposal, send: Send) -> Review:
-        review = await self.adviser.review(proposal)
+        review = await self.adviser.review(_with_approval(proposal))
         if review.released is None:
             self._answered(proposal)
             return review
@@ -40,8 +38,7 @@ class Executor(msgspec.Struct, frozen=True):
         calls = review.drafts[review.released].calls
         begun = 0
         try:
-            if any(self._is_write(call, proposal) for call in calls):
-                await self._secure_record(review)
+            await self.adviser.secure(review, proposal)
             self._answered(proposal)
             for position in range(len(calls)):
                 begun, started, outcome = position + 1, time.perf_counter(), UNKNOWN
@@ -53,11 +50,6 @@ class Executor(msgspec.Struct, frozen=True):
             for position in range(begun, len(calls)):
                 self._finish(proposal, review, position, NOT_SENT, 0.0)
         return review
-
-    async def _secure_record(self, review: Review) -> None:
-        tolerated = (Unavailable,) if review.mode == "shadow" else ()
-        with contextlib.suppress(*tolerated):
-            await self.adviser.store.sync()
 
     def _finish(
         self, proposal: Proposal, review: Review, position: int, outcome: Outcome, seconds: float
@@ -73,11 +65,22 @@ class Executor(msgspec.Struct, frozen=True):
     def _must_queue(self, call: Call, proposal: Proposal) -> bool:
         if not self.reads_history(call):
             return False
-        handling = self.adviser.handlings.of(proposal.backend, proposal.catalogue, call)
+        handling = self.adviser.handling(proposal, call)
         return handling.kind == "write" and handling.mode == "enforce"
-
-    def _is_write(self, call: Call, proposal: Proposal) -> bool:
-        return self.adviser.handlings.of(proposal.backend, proposal.catalogue, call).kind == "write"
 
     def _answered(self, proposal: Proposal) -> None:
         self.adviser.emit(Answered(proposal.door, time.perf_counter() - proposal.received))
+
+
+def _with_approval(proposal: Proposal) -> Proposal:
+    """Join a call to its approval at a model door. Only a shared session makes that certain."""
+    if proposal.session is None or len(proposal.drafts) != 1:
+        return proposal
+    [draft] = proposal.drafts
+    tools = (proposal.catalogue.find(call) for call in draft.calls)
+    documented = all(tool and tool.method for tool in tools)
+    if approval := proposal.session.approvals.take(draft, documented=documented):
+        return msgspec.structs.replace(
+            proposal, approval=approval.verdict, transcript=approval.transcript
+        )
+    return proposal

@@ -5,17 +5,28 @@ import msgspec
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
-from reviewer_proxy.domain.record import Door
+from reviewer_proxy.domain.record import Door, new_review_id
+from reviewer_proxy.domain.reviewer import StrategyName
+from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.flows.session import Session
+from reviewer_proxy.review.strategies import DraftSource
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
+    id: str = msgspec.field(default_factory=new_review_id)
     door: Door
     backend: str
     drafts: tuple[Draft, ...]
+    #: Where more drafts can be had. Without one, those given are all there is.
+    source: DraftSource | None = None
+    #: In place of the configured strategy.
+    strategy: StrategyName | None = None
     catalogue: Catalogue
     session: Session | None
     #: Messages that came with the request. For this review they replace the session's.
     transcript: Transcript | None = None
+    #: What a model door said of this very draft, and whether the door takes no others.
+    approval: Verdict | None = None
+    needs_approval: bool = False
     #: When the request arrived, by `time.perf_counter`.
     received: float

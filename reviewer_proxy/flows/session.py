@@ -14,8 +14,9 @@ from reviewer_proxy.domain.conversation import (
     Transcript,
 )
 from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
-from reviewer_proxy.domain.record import Result, Review
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.domain.record import Door, Result, Review
+from reviewer_proxy.domain.verdict import APPROVAL, Verdict
+from reviewer_proxy.flows.approvals import Approvals
 
 _OVERHEAD_BYTES = 2048
 
@@ -36,22 +37,27 @@ class Session:
         self.catalogue = NO_CATALOGUE
         #: Held by a write under a rule that reads history, from its review to its result.
         self.writing = asyncio.Lock()
+        self.approvals = Approvals()
         self._rounds = rounds
+        #: Calls that `/v1/review` approved, which the client may have run.
+        self._advised: list[Step] = []
         self._steps: dict[tuple[str, int], Step] = {}
-        self._marks: dict[str, int] = {}
-        self._setbacks: dict[bytes, Setback] = {}
+        self._origins: dict[str, tuple[str, int]] = {}
+        self._setbacks: dict[tuple[str, bytes], Setback] = {}
         self._turns: dict[str, Turn] = {}
         self._held_bytes = _OVERHEAD_BYTES
 
     @property
     def size(self) -> int:
         source = self.transcript.source
-        return self._held_bytes + (len(source.data) if source else 0)
+        return self._held_bytes + self.approvals.size + (len(source.data) if source else 0)
 
-    def conversation(self, transcript: Transcript | None) -> Conversation:
+    def conversation(self, transcript: Transcript | None, door: Door) -> Conversation:
         """A snapshot, since a review may outlast the calls that follow it."""
-        steps = tuple(self._steps.values())
-        return Conversation(transcript or self.transcript, steps, self._setbacks.copy())
+        transcript = transcript or self.transcript
+        # With no messages to say what became of them, rules must allow that they ran.
+        advised = self._advised if door == "review" and not transcript.messages else ()
+        return Conversation(transcript, (*self._steps.values(), *advised), self._setbacks.copy())
 
     def open_turn(self, review: Review) -> Turn | None:
         turn = self._turns.get(_turn_key(review))
@@ -63,7 +69,7 @@ class Session:
         )
         if review.released is not None:
             self._note_release(review, review.drafts[review.released])
-        elif review.verdict and review.verdict.rejects:
+        elif review.verdict and review.verdict.rejects and review.verdict.reviewer != APPROVAL:
             self._note_rejection(review, review.verdict)
 
     def finish(self, result: Result) -> None:
@@ -75,21 +81,24 @@ class Session:
             self._setbacks.clear()
         elif outcome.futile_seconds:
             until = result.finished_at + outcome.futile_seconds
-            self._setbacks[call.fingerprint] = Setback(None, until, self._marks[result.review_id])
+            backend, mark = self._origins[result.review_id]
+            self._setbacks[backend, call.fingerprint] = Setback(None, until, mark)
 
     def _note_release(self, review: Review, draft: Draft) -> None:
         self._turns.pop(_turn_key(review), None)
         if review.door == "review":
+            self._advised += [Step(call, UNKNOWN) for call in draft.calls]
+        if review.door in ("review", "model"):
             self._setbacks.clear()  # The client runs it, and we will not hear what it changed.
             return
-        self._marks[review.id] = review.mark
+        self._origins[review.id] = review.backend, review.mark
         for position, call in enumerate(draft.calls):
             self._steps[review.id, position] = Step(call, UNKNOWN, seen=True)
 
     def _note_rejection(self, review: Review, overall: Verdict) -> None:
         key, until = _turn_key(review), review.created_at + MEMORY_SECONDS
         earlier = self._turns.pop(key, None)
-        if review.round <= self._rounds:
+        if review.round <= self._rounds and review.door != "model":
             first = earlier.first if earlier and review.retry_of else review.drafts[0]
             self._turns[key] = Turn(review.turn, review.round, first, until)
 
@@ -97,9 +106,9 @@ class Session:
         for draft, verdict in zip(review.drafts, verdicts, strict=True):
             # In a draft of several calls, there is no telling which one was at fault.
             if verdict and verdict.rejects and len(draft.calls) == 1:
-                fingerprint = draft.calls[0].fingerprint
-                repeated = verdict.reviewer == "repeats" and self._setbacks.get(fingerprint)
-                self._setbacks[fingerprint] = Setback(
+                which = review.backend, draft.calls[0].fingerprint
+                repeated = verdict.reviewer == "repeats" and self._setbacks.get(which)
+                self._setbacks[which] = Setback(
                     verdict, repeated.until if repeated else until, review.mark
                 )
 

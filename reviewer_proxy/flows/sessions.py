@@ -41,10 +41,15 @@ class Sessions:
         self, session_id: str, transcript: Transcript | None, catalogue: Catalogue | None
     ) -> None:
         await self._store.make_room()
-        session = await self.get(session_id)
+        self.update(await self.get(session_id), transcript, catalogue)
+
+    def update(
+        self, session: Session, transcript: Transcript | None, catalogue: Catalogue | None
+    ) -> None:
         session.transcript = transcript or session.transcript
         session.catalogue = catalogue or session.catalogue
-        self._store.add_session(session.id, session.transcript, session.catalogue)
+        if not self._store.is_behind:
+            self._store.add_session(session.id, session.transcript, session.catalogue)
         self.keep(session)
 
     def _rebuild(self, session_id: str, stored: StoredSession) -> Session:

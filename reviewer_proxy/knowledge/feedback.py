@@ -5,6 +5,7 @@ Feedback names arguments and never quotes the call, which would make a small mod
 
 from collections.abc import Iterable
 
+from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.verdict import Verdict
 
 _LONGEST_PROBLEM = 1200
@@ -12,6 +13,7 @@ _LONGEST_PROBLEM = 1200
 CORRECT_IT = "Correct the call and send it again."
 CORRECT_OR_EXPLAIN = "Put that right first, or tell the user what is needed."
 DO_NOT_RETRY = "Do not retry; tell the user that this was not done, and why."
+TOO_SOON = "This same call found nothing a moment ago. Change it or, to poll, wait a second."
 
 
 def feedback(problem: str, advice: str = "", tools: Iterable[str] = ()) -> str:
@@ -32,6 +34,33 @@ def unavailable(reviewer: str, cause: str) -> Verdict:
 
 
 def out_of_rounds(last: Verdict) -> Verdict:
+    """Turns a request to revise into an order to stop."""
+    if last.decision != "revise" or last.feedback == TOO_SOON:
+        return last
     advice = "That was the last attempt allowed. Stop, and tell the user what could not be done."
-    problem = last.feedback.replace(CORRECT_IT, "").replace(CORRECT_OR_EXPLAIN, "")
-    return Verdict("deny", last.reviewer, last.risk, feedback(problem, advice))
+    return Verdict("deny", last.reviewer, last.risk, feedback(_without_advice(last), advice))
+
+
+def describe_attempt(draft: Draft, rejection: Verdict) -> list[str]:
+    """For the agent's model, in place of each call's result."""
+    hidden = "The user has not seen this attempt. If no tool fits, answer in text."
+    first, *others = (f"This call to `{call.full_name}` did not run." for call in draft.calls)
+    return [
+        f"{first} A review rejected it: {rejection.feedback} {hidden}",
+        *(f"{other} It was rejected with the calls beside it." for other in others),
+    ]
+
+
+def explain_withholding(draft: Draft, rejection: Verdict) -> str:
+    """For the user, as the assistant's reply."""
+    names = ", ".join(dict.fromkeys(f"`{call.full_name}`" for call in draft.calls))
+    return (
+        f"I did not run {names}, because a review did not approve it. {_without_advice(rejection)}"
+    )
+
+
+def _without_advice(verdict: Verdict) -> str:
+    text = verdict.feedback
+    for advice in (CORRECT_IT, CORRECT_OR_EXPLAIN, DO_NOT_RETRY):
+        text = text.replace(f" {advice}", "")
+    return text

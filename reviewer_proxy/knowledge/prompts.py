@@ -31,7 +31,8 @@ class PromptRenderer:
         """The drafts are never trimmed: what the model did not see, it has not reviewed."""
         calls = [call for draft in drafts for call in draft.calls]
         conversation = context.conversation
-        tools = _tools(context.catalogue, {call.name for call in calls}, self._budget // 3)
+        called = {tool.name for call in calls if (tool := context.catalogue.find(call))}
+        tools = _tools(context.catalogue, called, self._budget // 3)
         entries = trim(list(_entries(conversation)), _values(calls), self._budget * 2 // 3)
         render = self._bundle.render
         return Prompt(
@@ -60,7 +61,11 @@ def _name(text: str) -> str:
 
 def _draft(draft: Draft) -> dict[str, Any]:
     calls = [
-        {"tool": _name(call.name), "method": call.method, "arguments": _fence(_arguments(call))}
+        {
+            "tool": _name(call.full_name),
+            "method": call.method,
+            "arguments": _fence(_arguments(call)),
+        }
         for call in draft.calls
     ]
     return {"text": _fence(draft.content or ""), "calls": calls}
@@ -111,14 +116,15 @@ def _entries(conversation: Conversation) -> Iterator[Entry]:
         elif message.text:
             yield Entry(message.role, message.text)
         for each in message.tool_calls or ():
-            if each.function:
-                tools[each.id] = each.function.name
-                yield Entry("call", _arguments(each.function.as_call()), each.function.name)
+            if made := each.as_call():
+                tools[each.id] = made.name
+                yield Entry("call", _arguments(made), made.name)
     for step in conversation.observed or ():
         call, outcome = step.call, step.outcome
         if not outcome.text or outcome.text not in told:
             status = f"HTTP {outcome.status}" if outcome.status else f"outcome {outcome.state}"
-            text = f"{call.method} {_arguments(call)}\n{status}\n{outcome.text or ''}"
+            head = f"{call.method} {_arguments(call)}\n{status} {outcome.location}".strip()
+            text = f"{head}\n{outcome.text or ''}"
             yield Entry("result", text.strip(), f"{call.name} (seen by the proxy)")
 
 

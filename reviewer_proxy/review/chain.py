@@ -4,8 +4,19 @@ from collections.abc import Sequence
 
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.reviewer import Context, Reviewer
-from reviewer_proxy.domain.verdict import CHECKS_ONLY, NOTHING_TO_RUN, Verdict
+from reviewer_proxy.domain.verdict import APPROVAL, CHECKS_ONLY, NOTHING_TO_RUN, Verdict
+from reviewer_proxy.knowledge.feedback import DO_NOT_RETRY, feedback
 from reviewer_proxy.review.model import ModelReviewer
+
+_UNAPPROVED = Verdict(
+    "deny",
+    APPROVAL,
+    feedback=feedback(
+        "This backend takes only calls that a model door approved in the last few minutes, "
+        "under the same X-Reviewer-Session, unchanged and once",
+        DO_NOT_RETRY,
+    ),
+)
 
 
 class Chain:
@@ -18,6 +29,8 @@ class Chain:
 
     async def screen(self, draft: Draft, context: Context) -> Verdict | None:
         """The first objection of the checks."""
+        if context.needs_approval and draft.calls and not context.approval:
+            return _UNAPPROVED
         for check in self._checks:
             if verdict := await check.review(draft, context):
                 return verdict
@@ -25,7 +38,10 @@ class Chain:
 
     async def decide(self, draft: Draft, context: Context) -> Verdict:
         """The verdict on a draft that has passed the checks."""
-        if model := self.model_for([draft], context):
+        model, earlier = self.model_for([draft], context), context.approval
+        if earlier and (earlier.reviewer == "model" or not model):
+            return Verdict("approve", APPROVAL, earlier.risk)
+        if model:
             return await model.review(draft, context)
         return CHECKS_ONLY if draft.calls else NOTHING_TO_RUN
 

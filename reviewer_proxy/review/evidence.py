@@ -13,7 +13,7 @@ from reviewer_proxy.review.identifiers import Identifier
 _DIGIT_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 _SPOKEN_DIGIT = re.compile(rf"\b({'|'.join(_DIGIT_WORDS)})\b")
 _NUMBER = re.compile(r"\d+")
-_SPACED_DIGITS = re.compile(r"\d+(?:[\s,./-]{1,2}\d+)+")
+_SPACED_DIGITS = re.compile(r"(?<!\d)\d++(?:[\s,./-]{1,2}\d++)+")
 _RANGE = re.compile(
     r"(?<!\d)(\d{1,18})\s*(?:to|through|thru|until|\.\.|-|\u2013)\D{0,12}(\d{1,18})"
 )
@@ -59,6 +59,7 @@ class Evidence:
         """Newest first, since that is where a value usually is."""
         for step in reversed(self._conversation.observed or ()):
             yield step.outcome.text or ""
+            yield step.outcome.location
         for message in reversed(self._conversation.transcript.messages):
             yield message.text
 

@@ -19,7 +19,7 @@ class GroundingCheck(Check):
         conversation = context.conversation
         if not conversation.transcript.messages:
             return None
-        tool = context.catalogue.tools.get(call.name) or Tool(call.name)
+        tool = context.catalogue.find(call) or Tool(call.name)
         evidence = Evidence(conversation, before)
         missing = next((i for i in identifiers(call, tool) if not evidence.supports(i)), None)
         if missing is None or not conversation.complete or evidence.invites_invention:

@@ -60,12 +60,12 @@ class Handlings:
         for entry in self._entries:
             if _selects(entry, backend, name, method):
                 settings |= entry.model_dump(exclude=_SELECTORS, exclude_none=True)
-        if not identified and self._enforces_some_tool(backend):
+        # A path that cannot be read might be an enforced tool's, spelt to look like another.
+        if not identified and self.enforces_some_tool(backend):
             settings["mode"] = "enforce"
         return msgspec.structs.replace(self.default, **settings)
 
-    def _enforces_some_tool(self, backend: str) -> bool:
-        """A path that cannot be read might be that tool's, spelt to look like another."""
+    def enforces_some_tool(self, backend: str) -> bool:
         enforced = self.default.mode == "enforce"
         for entry in self._entries:
             if entry.mode and entry.backend in (None, backend):

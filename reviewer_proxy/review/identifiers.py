@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from reviewer_proxy.domain.calls import Call, leaves
 from reviewer_proxy.domain.catalogue import Tool
+from reviewer_proxy.domain.credentials import is_secret
 from reviewer_proxy.domain.schema import ANY, Schema
 
 #: A `code` may be reformatted, a `word` may not, and an `address` may be put together from parts.
@@ -15,6 +16,9 @@ Shape = Literal["code", "word", "address"]
 LOOKING = {"get", "find", "search", "list", "lookup", "look", "query", "fetch"}
 _CREATING = {"create", "add", "new", "register", "insert", "upsert", "put", "save", "start", "open"}
 _AGENTS_OWN = {"idempotency", "request", "correlation", "trace", "span", "nonce", "dedup"}
+
+_DEPLOYMENT = {"client", "app", "application", "tenant", "org", "organization", "workspace"}
+_DEPLOYMENT |= {"session", "device"}
 
 _ID_WORDS = {"id", "uuid", "guid", "identifier", "sku"}
 # `order_number` is an identifier and `page_number` is not.
@@ -49,6 +53,8 @@ class Identifier(NamedTuple):
 
 def identifiers(call: Call, tool: Tool) -> Iterator[Identifier]:
     for argument, whole in call.arguments.items():
+        if call.method and _is_set_by_code(argument, whole):
+            continue
         declared = tool.argument(argument) or ANY
         for name, value, schema in leaves(whole, argument, declared):
             if type(value) not in (str, int) or not (found := _recognise(name, str(value))):
@@ -89,6 +95,11 @@ def _recognise(name: str, text: str) -> Identifier | None:
     return Identifier(name, text, "word") if parts in _CREDENTIALS else None
 
 
+def _is_set_by_code(name: str, value: object) -> bool:
+    """An HTTP client adds its credentials and its account without the model's knowing."""
+    return is_secret(name, value) or bool(subject(name) & _DEPLOYMENT) or name.lower() == "appid"
+
+
 def _is_offered(text: str, schema: Schema, documentation: str) -> bool:
     """Whether the tool lists the value as a real one, and not as an example of the format."""
     options = schema.get("enum")
@@ -105,8 +116,11 @@ def _is_agents_own(name: str, description: str, call: Call) -> bool:
     if about & _AGENTS_OWN and about.isdisjoint(tool):
         return True
     # `add_item_to_order` creates no order, and `create_order_note` only a note.
-    created = re.split(r"_(?:to|for|from|in|on)_", "_".join(words(call.name)))[0].split("_")[-1]
-    creates = tool & _CREATING or call.method == "PUT"
+    phrase = re.sub(r"_(post|put)$", "", "_".join(words(call.name))) if call.method else ""
+    phrase = phrase or "_".join(words(call.name))
+    created = re.split(r"_(?:to|for|from|in|on)_", phrase)[0].split("_")[-1]
+    to_collection = call.method == "POST" and re.search(r"(^|/)[a-z]+s$", call.name)
+    creates = tool & _CREATING or call.method == "PUT" or to_collection
     if creates and (not about or created in about or "external" in about):
         return True
     return bool(_TO_INVENT.search(description)) and tool.isdisjoint(LOOKING)

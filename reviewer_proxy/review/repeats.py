@@ -4,9 +4,10 @@ import time
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.outcome import POLL_SECONDS
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.domain.verdict import Verdict
-from reviewer_proxy.knowledge.feedback import feedback
+from reviewer_proxy.knowledge.feedback import TOO_SOON, feedback
 from reviewer_proxy.review.check import Check
 
 _FAILED = feedback(
@@ -22,9 +23,12 @@ class RepeatCheck(Check):
         if before:
             return None  # The calls ahead of it may be what makes it work this time.
         conversation = context.conversation
-        setback = conversation.setbacks.get(call.fingerprint) if conversation.setbacks else None
+        setbacks = conversation.setbacks
+        setback = setbacks.get((context.backend, call.fingerprint)) if setbacks else None
         if setback and time.time() < setback.until and setback.mark == conversation.transcript.mark:
-            return self._again(setback.verdict) if setback.verdict else self.revise(_FAILED)
+            if setback.verdict:
+                return self._again(setback.verdict)
+            return self.revise(TOO_SOON if setback.until - time.time() <= POLL_SECONDS else _FAILED)
         return self.revise(_FAILED) if _failed_in_transcript(call, conversation) else None
 
     def _again(self, earlier: Verdict) -> Verdict:
@@ -35,8 +39,8 @@ class RepeatCheck(Check):
 
 
 def _failed_in_transcript(call: Call, conversation: Conversation) -> bool:
-    if conversation.observed:
-        return False  # The proxy knows better: what it saw is in the setbacks.
+    if call.method and conversation.observed:
+        return False  # The proxy knows better: what it saw at this door is in the setbacks.
     for step in conversation.transcript.steps_backwards(since_user=True):
         if step.outcome.state != "failed":
             return False

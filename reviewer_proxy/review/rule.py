@@ -24,7 +24,6 @@ _FUNCTIONS = {name.rpartition(".")[2] for name in STDLIB_FUNCTIONS} | _TYPES
 _FUNCTIONS |= {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
 _FUNCTIONS |= {"dyn", "getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek"}
 _FUNCTIONS |= {"getDayOfYear", "getHours", "getMinutes", "getSeconds", "getMilliseconds"}
-_LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)\s*,")
 _METHOD_COMPARISON = re.compile(r'(?<![\w.])method\s*(?:[=!]=|in)\s*((?:\[|,|\s|"\d+")+)')
 _TOOL_PATTERN = re.compile(r'\btool\.(?:startsWith|endsWith|contains|matches)\(\s*"(\d+)"')
 
@@ -40,7 +39,8 @@ class Rule:
             raise self.fault(f"not valid CEL, at {detail}") from None
         self.reading = Reading(settings.condition)
         self._reads = set(self._program.variables())
-        self._reads -= set(_LOOP_VARIABLE.findall(self.reading.code)) - VARIABLES
+        self._reads -= self.reading.loop_variables - VARIABLES
+        self._reads_results = "calls" in self._reads and "result" in settings.condition
         called = set(self._program.functions())
         self._functions = {
             name: function
@@ -58,12 +58,22 @@ class Rule:
     def covers(self, tool: str) -> bool:
         return bool(self._glob.match(canonical_name(tool)))
 
+    def covers_call(self, call: Call) -> bool:
+        return self.covers(call.name) or (bool(call.namespace) and self.covers(call.full_name))
+
     def fault(self, problem: str) -> SetupError:
         return SetupError(f"{self.settings.origin}: {problem}")
 
     def holds(self, call: Call, before: tuple[Call, ...], context: Context) -> bool:
         """Raises BadInput, with words for the agent, where the rule cannot be evaluated."""
-        variables = self._variables(call, before, context)
+        if self._reads_results:
+            # A rule nearly always reads only the results of the tools that it names. Any
+            # other is an error in this quicker try, never a wrong answer.
+            with contextlib.suppress(BadInput):
+                return self._evaluate(self._variables(call, before, context, all_results=False))
+        return self._evaluate(self._variables(call, before, context, all_results=True))
+
+    def _evaluate(self, variables: dict[str, Any]) -> bool:
         try:
             answer = self._program.execute(cel.Context(variables, self._functions))
         except KeyError as error:
@@ -76,12 +86,15 @@ class Rule:
             raise BadInput("it gives neither true nor false")
         return answer
 
-    def _variables(self, call: Call, before: tuple[Call, ...], context: Context) -> dict[str, Any]:
+    def _variables(
+        self, call: Call, before: tuple[Call, ...], context: Context, *, all_results: bool
+    ) -> dict[str, Any]:
         """Only what the rule reads: handing values to CEL costs more than evaluating."""
         conversation = context.conversation
         if self.reads_history and not conversation.has_history:
             raise BadInput(
-                "it reads the session's history, and the request has no X-Reviewer-Session header"
+                "it reads the history, and the request has neither an X-Reviewer-Session header "
+                "nor the whole conversation"
             )
         args = self.reading.read(call)
         variables: dict[str, Any] = {
@@ -101,15 +114,16 @@ class Rule:
             variables["messages"] = [{"role": m.role, "content": m.text} for m in messages]
         if "calls" in self._reads:
             steps = [*conversation.steps(), *(Step(sibling, UNKNOWN) for sibling in before)]
-            variables["calls"] = [self._earlier(step, args) for step in steps]
+            variables["calls"] = [self._earlier(step, args, all_results) for step in steps]
         return variables
 
-    def _earlier(self, step: Step, args: dict[str, Any]) -> dict[str, Any]:
-        return {
+    def _earlier(self, step: Step, args: dict[str, Any], all_results: bool) -> dict[str, Any]:
+        named = canonical_name(step.call.name) in self._tool_spellings
+        wanted = self._reads_results and (all_results or named)
+        return ({"result": step.outcome.value} if wanted else {}) | {
             "tool": self._spell(step.call),
             "method": step.call.method,
             "args": self.reading.read_earlier(step.call, args),
-            "result": step.outcome.value if "result" in self.settings.condition else None,
             "ok": step.outcome.state == "ok",
             "failed": step.outcome.state == "failed",
             "seen": step.seen,

@@ -5,6 +5,7 @@ take both. So each field is read as the type that the rule compares it with, and
 cannot be is refused. The CEL library shows no syntax tree; the rule's text is matched instead.
 """
 
+import contextlib
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -12,8 +13,9 @@ from typing import Any
 
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY, Call
+from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.wire.styles import as_number
+from reviewer_proxy.wire.styles import as_boolean, as_number
 
 _STRING_OR_COMMENT = re.compile(
     r"""//[^\n]*|(?:\b[rR])?("{3}|'{3}|"|')((?:\\.|(?!\1).)*)\1""", re.DOTALL
@@ -29,7 +31,15 @@ _TESTED = re.compile(rf"(?:^|&&|\|\||!)\s*{_FIELD}\s*(?=$|&&|\|\||[?)])")
 _ORDERED = (re.compile(rf"{_FIELD}\s*[<>*/-]"), re.compile(rf"[<>*/-]=?\s*{_FIELD}"))
 _ARGS = re.compile(r"(\.)?\bargs\b(?:\.(\w+)\b(?!\s*\())?")
 
-_TRUE, _FALSE = {"true", "1", "yes", "on", "t", "y"}, {"false", "0", "no", "off", "f", "n"}
+_MEMBER = re.compile(rf"{_LITERAL}\s+in\s+(?P<owner>[\w.]+)\.(?P<field>\w+)\b(?!\s*[(.\[])")
+_LOOP = re.compile(
+    r"([\w.]*\.)?(\w*)\.(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)\s*,"
+)
+_IN_RESULT = re.compile(r"(?!args\b).*\.result\b")
+_GUARDED = re.compile(r"\bhas\([\w.]*\.(\w+)\)")
+_ITEMS = "items_of__"
+
+_Cast = Callable[[str, Any], Any]
 
 
 class Reading:
@@ -45,7 +55,12 @@ class Reading:
         #: The arguments of the call itself that the rule names.
         self.arguments = {self._name(field) for dot, field in uses if field and not dot}
         self._reads_call = any(not dot for dot, _ in uses)
-        self._fields = {self._name(field) for field in re.findall(r"\.(\w+)", self.code)}
+        self.loop_variables = {variable for *_, variable in _LOOP.findall(self.code)}
+        without_decimals = re.sub(r"(?<![\w.\])])\d*\.\d+", "", self.code)
+        fields = re.findall(r"\.(\w+)\b(?!\s*\()", without_decimals)
+        self._fields = set(map(self._name, fields))
+        guarded = [] if re.search(r"\bnull\b", self.code) else _GUARDED.findall(self.code)
+        self._guarded = set(map(self._name, guarded))
         self._spellings = {_fold(name): name for name in self._fields}
         self._casts = self._infer_casts()
 
@@ -70,7 +85,8 @@ class Reading:
         return {
             name: current[name] if name in current and _same(current[name], value) else value
             for name, value in call.arguments.items()
-            if self._whole or name in self._top
+            # What the store redacted is unknown, so a rule that needs it must fail.
+            if (self._whole or name in self._top) and value != REDACTED
         }
 
     def _walk(self, value: Any) -> Any:
@@ -82,22 +98,51 @@ class Reading:
         for name, item in value.items():
             if name not in self._fields and (spelling := self._spellings.get(_fold(name))):
                 raise BadInput(f"`{spelling}` must be spelt exactly so")
-            cast = self._casts.get(name) if item is not None else None
-            read[name] = cast(name, item) if cast else self._walk(item)
+            if item is not None:
+                read[name] = self._cast(name, item)
+            elif not (name in self._guarded and name in self._casts):
+                read[name] = None  # Else null is how a strict schema leaves an option out.
         return read
 
-    def _infer_casts(self) -> dict[str, Callable[[str, Any], Any]]:
-        def fields(*patterns: re.Pattern[str]) -> list[re.Match[str]]:
-            found = (each for pattern in patterns for each in pattern.finditer(self.code))
-            return [each for each in found if ".result" not in each["path"]]
+    def _cast(self, name: str, value: Any) -> Any:
+        if cast := self._casts.get(name):
+            return cast(name, value)
+        if (cast := self._casts.get(_ITEMS + name)) and not isinstance(value, dict):
+            return [cast(name, item) for item in (value if isinstance(value, list) else [value])]
+        return self._walk(value)
 
-        casts = {self._name(each["field"]): _number_if_it_is for each in fields(*_ORDERED)}
-        certain: dict[str, set[Callable[[str, Any], Any]]] = {}
+    def _infer_casts(self) -> dict[str, _Cast]:
+        # `1 in args.ids` and `args.ids.exists(i, i == 1)` both compare the items of `ids`.
+        code = _MEMBER.sub(rf"\g<literal> == \g<owner>.{_ITEMS}\g<field>", self.code)
+        for owner, field, variable in _LOOP.findall(code):
+            bare = rf"(?<![\w.]){variable}\b(?!\s*[.\[,])"
+            code = re.sub(bare, f"{owner}{_ITEMS}{field}", code) if owner else code
+
+        def fields(*patterns: re.Pattern[str]) -> list[re.Match[str]]:
+            found = (each for pattern in patterns for each in pattern.finditer(code))
+            return [each for each in found if not _IN_RESULT.match(each["path"])]
+
+        casts: dict[str, _Cast] = {
+            self._name(each["field"]): _number_if_it_is for each in fields(*_ORDERED)
+        }
+        kinds: dict[str, set[_Cast]] = {}
         for each in fields(*_COMPARED, _TESTED):
             first = each.groupdict().get("literal", "true")[0]
             cast = _text if first == '"' else _boolean if first in "tf" else _number
-            certain.setdefault(self._name(each["field"]), set()).add(cast)
-        return casts | {name: kinds.pop() for name, kinds in certain.items() if len(kinds) == 1}
+            kinds.setdefault(self._name(each["field"]), set()).add(cast)
+        return casts | {name: self._any_of(found) for name, found in kinds.items()}
+
+    def _any_of(self, casts: set[_Cast]) -> _Cast:
+        """For a field that the rule compares with literals of several types."""
+
+        def cast(name: str, value: Any) -> Any:
+            for each in (_number, _boolean):
+                if each in casts and value not in self.strings:
+                    with contextlib.suppress(BadInput):
+                        return each(name, value)
+            return _text(name, value)
+
+        return cast if len(casts) > 1 else next(iter(casts))
 
     def _set_aside(self, found: re.Match[str]) -> str:
         if found[1] is None:
@@ -141,10 +186,10 @@ def _number(name: str, value: Any) -> Any:
 
 
 def _boolean(name: str, value: Any) -> bool:
-    word = str(value).lower()
-    if word not in _TRUE | _FALSE:
+    boolean = as_boolean(str(value))
+    if boolean is None:
         raise BadInput(f"`{name}` must be true or false")
-    return word in _TRUE
+    return boolean
 
 
 def _text(name: str, value: Any) -> str:

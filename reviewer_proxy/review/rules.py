@@ -48,12 +48,12 @@ class RulesCheck(Check):
                     raise rule.fault(f"`{rule.settings.tool}` has no argument `{name}`")
 
     def reads_history(self, call: Call) -> bool:
-        return any(rule.reads_history and rule.covers(call.name) for rule in self._rules)
+        return any(rule.reads_history and rule.covers_call(call) for rule in self._rules)
 
     def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
         first = None
         for rule in self._rules:
-            if rule.covers(call.name) and (verdict := self._apply(rule, call, before, context)):
+            if rule.covers_call(call) and (verdict := self._apply(rule, call, before, context)):
                 if verdict.decision == "deny":
                     return verdict
                 first = first or verdict

@@ -30,7 +30,7 @@ class SchemaCheck(Check):
 
     def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
         catalogue = context.catalogue
-        tool = catalogue.tools.get(call.name)
+        tool = catalogue.find(call)
         if call.fault:
             similar = [] if tool else _similar(call.name, catalogue)
             problem = f"The call cannot be read: {call.fault}"
@@ -63,7 +63,7 @@ class ArgumentNamesCheck(Check):
     name = "arguments"
 
     def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
-        tool = context.catalogue.tools.get(call.name)
+        tool = context.catalogue.find(call)
         # An HTTP request is built by code, which may add what the model never saw.
         if tool is None or tool.method or not context.catalogue.closed:
             return None

@@ -20,12 +20,14 @@ class DraftSource(Protocol):
 class Supplied:
     """Drafts that came with the request. Each is the answer to the last one's rejection."""
 
-    def __init__(self, drafts: Sequence[Draft]) -> None:
+    def __init__(self, drafts: Sequence[Draft], most_model_reviews: int) -> None:
         self._drafts = drafts
         self._unseen = iter(drafts)
+        self._model_reviews_left = most_model_reviews
 
     async def next(self, rejection: Verdict | None) -> Draft | None:
-        return next(self._unseen, None)
+        self._model_reviews_left -= bool(rejection and rejection.reviewer == "model")
+        return next(self._unseen, None) if self._model_reviews_left else None
 
     async def all(self) -> Sequence[Draft]:
         return self._drafts
@@ -34,7 +36,7 @@ class Supplied:
 class Strategies:
     def __init__(self, chain: Chain, most_candidates: int) -> None:
         self._chain = chain
-        self._most_candidates = most_candidates
+        self.most_candidates = most_candidates
 
     async def run(self, name: StrategyName, source: DraftSource, context: Context) -> Ruling:
         if name == "progressive":
@@ -63,7 +65,7 @@ class Strategies:
             if verdicts[index] is None:
                 passed.append(index)
 
-        finalists = sorted(passed[: self._most_candidates])
+        finalists = sorted(passed[: self.most_candidates])
         shown = [drafts[index] for index in finalists]
         model = self._chain.model_for(shown, context)
         if model and len(finalists) > 1:

@@ -27,11 +27,17 @@ def read_review(document: bytes) -> Review:
 
 
 def _call_fields(call: Call) -> dict[str, Any]:
-    arguments = msgspec.Raw(call.shown)
-    return {"name": call.name, "arguments": arguments, "method": call.method, "fault": call.fault}
+    return {
+        "name": call.name,
+        "arguments": msgspec.Raw(call.shown),
+        "method": call.method,
+        "namespace": call.namespace,
+        "fault": call.fault,
+    }
 
 
 def _read_call(fields: dict[str, Any]) -> Call:
     if fields["fault"]:
         return Call.unreadable(fields["name"], fields["fault"], fields["method"])
-    return Call.of(fields["name"], fields["arguments"], method=fields["method"])
+    where = {name: fields[name] for name in ("method", "namespace")}
+    return Call.of(fields["name"], fields["arguments"], **where)

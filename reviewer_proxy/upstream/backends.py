@@ -1,4 +1,4 @@
-"""Sends approved requests to tool backends: once, unchanged, and nowhere else."""
+"""Sends requests to tool backends and model providers: once, unchanged, and nowhere else."""
 
 from pathlib import Path
 
@@ -16,9 +16,9 @@ from reviewer_proxy.wire.openapi import Api, read_api
 SESSION_HEADER = "X-Reviewer-Session"
 REVIEW_ID_HEADER = "X-Reviewer-Review-Id"
 
-_HOP_BY_HOP = {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te"}
-_HOP_BY_HOP |= {"proxy-connection", "trailer", "transfer-encoding", "upgrade"}
-_NOT_FORWARDED = _HOP_BY_HOP | {"host", "content-length", "expect"}
+HOP_BY_HOP = {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te"}
+HOP_BY_HOP |= {"proxy-connection", "trailer", "transfer-encoding", "upgrade"}
+_NOT_FORWARDED = HOP_BY_HOP | {"host", "content-length", "expect"}
 _CONNECT_SECONDS = 10
 
 
@@ -36,7 +36,6 @@ def open_client() -> aiohttp.ClientSession:
         # Idle connections go before servers drop them, since a call is never sent again.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
         cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
     )
     # aiohttp resends GET, PUT and DELETE after a dropped connection, and has no public switch.
@@ -46,20 +45,28 @@ def open_client() -> aiohttp.ClientSession:
 
 class Backend:
     def __init__(
-        self, name: str, settings: model.Backend, api: Api | None, client: aiohttp.ClientSession
+        self,
+        name: str,
+        settings: model.Backend | model.ModelUpstream,
+        api: Api | None,
+        client: aiohttp.ClientSession,
     ) -> None:
         self.name = name
         self.api = api
-        self._url = settings.url
+        self.url = settings.url
+        self.requires_approval = isinstance(settings, model.Backend) and settings.require_approval
         self._client = client
         self._timeout = aiohttp.ClientTimeout(
             total=None, sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout
         )
 
-    async def send(self, request: HttpRequest, review_id: str) -> aiohttp.ClientResponse:
+    async def send(
+        self, request: HttpRequest, review_id: str, *, decompress: bool = False
+    ) -> aiohttp.ClientResponse:
         headers = end_to_end(request.headers, _NOT_FORWARDED)
-        headers[REVIEW_ID_HEADER] = review_id
-        target = self._url + request.path + (request.query and f"?{request.query}")
+        if review_id:
+            headers[REVIEW_ID_HEADER] = review_id
+        target = self.url + request.path + (request.query and f"?{request.query}")
         try:
             return await self._client.request(
                 request.method,
@@ -68,6 +75,7 @@ class Backend:
                 data=request.body or None,
                 allow_redirects=False,
                 timeout=self._timeout,
+                auto_decompress=decompress,
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             message = f"The backend `{self.name}` cannot be reached. The call did not run."
@@ -80,7 +88,7 @@ class Backend:
         return BackendError(message, 504 if isinstance(error, TimeoutError) else 502, UNKNOWN)
 
 
-def end_to_end(headers: MultiMapping[str], dropped: set[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
+def end_to_end(headers: MultiMapping[str], dropped: set[str] = HOP_BY_HOP) -> CIMultiDict[str]:
     """The headers to pass on.
 
     Those that `Connection` names are kept: dropping one, such as Content-Type, would change

@@ -18,7 +18,6 @@ from reviewer_proxy.upstream.completion import Completion, Prompt, Provider, Ref
 _T = TypeVar("_T")
 
 _ABOUT_FORMAT = re.compile(r"response_format|json_schema|output_config|structured output", re.I)
-_WRAPPED = re.compile(r"(?:<think>.*?</think>\s*)?(?:```(?:json)?\s*(.*?)\s*```|(.*))", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,8 @@ class ModelClient:
         if reply.defect:
             raise Unavailable(reply.defect)
         text = reply.text
-        if not self._structured and (found := _WRAPPED.fullmatch(text)):
-            text = found[1] or found[2] or ""
+        if not self._structured:
+            text = _unwrapped(text)
         elif text.startswith(("```", "<think>")):
             # A server that honours the schema cannot send this; it may be a quotation.
             raise Unavailable(
@@ -123,6 +122,15 @@ class ModelClient:
     def _report(self, reply: Completion, failure: str) -> None:
         tokens = (reply.input_tokens, reply.cached_tokens, reply.output_tokens)
         self._emit(ModelAsked(self._role, failure, *(max(0, count) for count in tokens)))
+
+
+def _unwrapped(text: str) -> str:
+    """Less a leading thought, and a fence around all the rest."""
+    if text.startswith("<think>"):
+        text = text.partition("</think>")[2].strip()
+    if text.startswith("```") and text.endswith("```"):
+        text = text[3:-3].removeprefix("json")
+    return text
 
 
 def _connect(settings: Model, role: str) -> Provider:

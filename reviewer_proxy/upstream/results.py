@@ -33,7 +33,11 @@ class ResultCopy:
     def outcome(self) -> Outcome:
         response = self._response
         retry_after = "Retry-After" in response.headers
-        return Outcome.of_response(response.method, response.status, self._text(), retry_after)
+        outcome = Outcome.of_response(response.method, response.status, self._text(), retry_after)
+        location = response.headers.get("Location", "").partition("?")[0] if self._limit else ""
+        if location and location.isascii():
+            return msgspec.structs.replace(outcome, location=location)
+        return outcome
 
     def _text(self) -> str | None:
         if self._body is None:

@@ -1,18 +1,19 @@
 """Reads query strings and request bodies: JSON, forms, multipart and compressed."""
 
 import codecs
-import io
+import contextlib
 import re
 import zlib
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 import msgspec
-from multipart import MultipartError, MultipartParser, MultipartPart, parse_options_header
+from python_multipart.multipart import parse_options_header
 
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY
 from reviewer_proxy.domain.errors import BadInput, TooLarge
+from reviewer_proxy.wire.multipart import split_parts
 from reviewer_proxy.wire.styles import Pairs
 
 JSON = "application/json"
@@ -21,6 +22,7 @@ MULTIPART = "multipart/form-data"
 
 MAX_FIELDS = 10_000
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_DECISIVE_OPTION = re.compile(rb";\s*((?:name|boundary|charset)\*?)")
 _ODD_NAME = re.compile(r'[\x00-\x1f"{}]')
 
 
@@ -39,30 +41,41 @@ def is_json(media_type: str) -> bool:
 
 
 def read_body(data: bytes, content_type: str) -> Parsed:
-    media_type, options = parse_options_header(content_type)
-    charset = options.get("charset", "utf-8").lower()
+    written, options = _options(content_type.encode(errors="replace"))
+    media_type = written.decode("latin-1").strip().lower()
     structured = is_json(media_type) or media_type in (FORM, MULTIPART)
-    if structured and not _reads_as_utf8(data, charset):
+    if structured and not _is_labelled_utf8(data, options):
         raise BadInput("the body must be UTF-8")
     if is_json(media_type):
         return _json(data, media_type)
     if media_type == MULTIPART:
-        return Parsed(media_type, fields=_multipart(data, options.get("boundary", "")))
+        return Parsed(media_type, fields=_multipart(data, options.get(b"boundary", b"")))
+    may_be_form = media_type in ("", FORM)
+    # curl and fetch send JSON under other types. With a `=` it could pass for a form too.
     if _JSON_START.match(data):
-        # curl and fetch send JSON under other types. With a `=` it could pass for a form too.
-        try:
-            return _json(data, JSON, ambiguous=b"=" in data)
-        except BadInput:
-            if media_type in ("", FORM):
-                raise
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        described = f"[{len(data)} bytes of {media_type or 'data'}]"
-        return Parsed(media_type, described, unclear=(EVERY_ARGUMENT, WHOLE_BODY))
+        if may_be_form and b"=" in data:
+            raise BadInput("the body could be JSON or a form; send it with its Content-Type")
+        with contextlib.suppress(*(() if may_be_form else (BadInput,))):
+            return _json(data, JSON)
     if media_type == FORM:
-        return Parsed(media_type, fields=read_query(text))
-    return Parsed(media_type, text, unclear=(EVERY_ARGUMENT,))
+        return Parsed(media_type, fields=read_query(_utf8(data)))
+    return _other(data, media_type)
+
+
+def _other(data: bytes, media_type: str) -> Parsed:
+    text = data.decode(errors="replace")
+    if not media_type and "_method=" in unquote(text):
+        raise BadInput("the body could be a form; send it with its Content-Type")
+    is_exact = "\ufffd" not in text
+    if not is_exact and "\x00" in text and not media_type.startswith("text/"):
+        text = _describe(data, media_type)
+    unclear = (EVERY_ARGUMENT,) if is_exact else (EVERY_ARGUMENT, WHOLE_BODY)
+    return Parsed(media_type, text, unclear=unclear)
+
+
+def _describe(data: bytes, media_type: str) -> str:
+    """With a checksum, so that a corrected upload is not taken for a repeat."""
+    return f"[{len(data)} bytes of {media_type or 'data'}, CRC {zlib.crc32(data):08x}]"
 
 
 def read_query(text: str) -> Pairs:
@@ -95,43 +108,47 @@ def decompress(data: bytes, encoding: str, limit: int) -> bytes:
     return plain
 
 
-def _json(data: bytes, media_type: str, *, ambiguous: bool = False) -> Parsed:
+def _json(data: bytes, media_type: str) -> Parsed:
     """An array may be a batch of calls, so only an object has clear arguments."""
     value = strict_json.loads(data.removeprefix(codecs.BOM_UTF8))
-    is_clear = isinstance(value, dict) and not ambiguous
-    return Parsed(media_type, value, unclear=() if is_clear else (EVERY_ARGUMENT,))
+    return Parsed(media_type, value, unclear=() if isinstance(value, dict) else (EVERY_ARGUMENT,))
 
 
-def _reads_as_utf8(data: bytes, charset: str) -> bool:
-    return charset in ("utf-8", "utf8") or (
-        charset in ("us-ascii", "iso-8859-1") and data.isascii()
-    )
+def _options(header: bytes) -> tuple[bytes, dict[bytes, bytes]]:
+    decisive = _DECISIVE_OPTION.findall(header.lower())
+    if len(set(decisive)) < len(decisive) or any(name.endswith(b"*") for name in decisive):
+        raise BadInput("a header gives a name, boundary or charset in more than one way")
+    return parse_options_header(header)
 
 
-def _multipart(data: bytes, boundary: str) -> Pairs:
-    if not boundary or not data.startswith(f"--{boundary}".encode()):
-        raise BadInput("the multipart body does not start with its boundary")
-    room = len(data) + 1  # The body is in memory already, so nothing need go to disk.
+def _is_labelled_utf8(data: bytes, options: dict[bytes, bytes]) -> bool:
+    charset = options.get(b"charset", b"utf-8").lower()
+    if charset in (b"us-ascii", b"iso-8859-1"):
+        return data.isascii()
+    return charset in (b"utf-8", b"utf8")
+
+
+def _utf8(data: bytes) -> str:
     try:
-        parts = MultipartParser(
-            io.BytesIO(data),
-            boundary,
-            strict=True,
-            part_limit=MAX_FIELDS,
-            spool_limit=room,
-            memory_limit=room,
-        )
-        return [(part.name, _part_value(part)) for part in parts]
-    except (MultipartError, UnicodeDecodeError) as error:
-        raise BadInput(f"the multipart body cannot be read: {error}") from None
+        return data.decode()
+    except UnicodeDecodeError:
+        raise BadInput("a form must be UTF-8") from None
 
 
-def _part_value(part: MultipartPart) -> Any:
-    if part.filename:
-        return {"filename": part.filename, "content_type": part.content_type, "size": part.size}
-    encoding = part.headers.get("Content-Transfer-Encoding", "binary").lower()
-    if encoding not in ("binary", "7bit", "8bit") or not _reads_as_utf8(
-        part.raw, part.charset.lower()
-    ):
-        raise BadInput("a multipart field must be plain UTF-8")
-    return part.raw.decode()
+def _multipart(data: bytes, boundary: bytes) -> Pairs:
+    fields: Pairs = []
+    for headers, content in split_parts(data, boundary, MAX_FIELDS):
+        _, disposition = _options(headers.get(b"content-disposition", b""))
+        media_type, options = _options(headers.get(b"content-type", b""))
+        if b"name" not in disposition:
+            raise BadInput("a part of the multipart body has no name")
+        name = disposition[b"name"].decode(errors="replace")
+        if filename := disposition.get(b"filename", b"").decode(errors="replace"):
+            described = _describe(content, media_type.decode("latin-1"))
+            fields.append((name, {"filename": filename, "content": described}))
+            continue
+        encoding = headers.get(b"content-transfer-encoding", b"binary").lower()
+        if encoding not in (b"binary", b"7bit", b"8bit") or not _is_labelled_utf8(content, options):
+            raise BadInput("a multipart field must be plain UTF-8")
+        fields.append((name, _utf8(content)))
+    return fields

@@ -1,5 +1,7 @@
 """The review API's requests, which are in Chat Completions form."""
 
+import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
@@ -10,6 +12,7 @@ from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.conversation import Message, Transcript
+from reviewer_proxy.domain.conversation import ToolCall as PastCall
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.domain.verbatim import Verbatim
@@ -17,7 +20,11 @@ from reviewer_proxy.domain.verbatim import Verbatim
 MAX_CANDIDATES = 32
 MAX_CALLS = 128
 
+#: A tool's name, description and parameters.
+Definition = tuple[str, str | None, Any]
+
 _T = TypeVar("_T")
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _NULL = Raw(b"null")
 _LARGEST_CACHED_TOOLS = 2**20
 
@@ -118,13 +125,36 @@ def decode(data: bytes, shape: type[_T], what: str = "the request") -> _T:
     except msgspec.ValidationError as error:
         raise BadInput(f"{what} has the wrong shape: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # JavaScript clients cut text in mid-emoji, and it then stays in the conversation.
+        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+        if mended != data:
+            return decode(mended, shape, what)
         raise BadInput(f"{what} is not valid JSON: {error}") from None
     except RecursionError:
         raise BadInput(strict_json.TOO_DEEP) from None
 
 
 def read_transcript(data: bytes, *, whole: bool = True) -> Transcript:
-    return Transcript(decode(data, list[Message], "messages"), whole, Verbatim(data))
+    messages = decode(data, list[Message], "messages")
+    if any([message.function_call for message in messages]):  # noqa: C419
+        messages = list(map(_with_tool_calls, messages))
+    return Transcript(messages, whole, Verbatim(data))
+
+
+def transcript_of(messages: list[Message], *, whole: bool = True) -> Transcript:
+    """For messages from another API, which are stored in this form too."""
+    return Transcript(messages, whole, Verbatim(msgspec.json.encode(messages)))
+
+
+def catalogue_of(definitions: Iterable[Definition]) -> Catalogue:
+    return read_catalogue(msgspec.json.encode([_Definition(*each) for each in definitions]))
+
+
+def _with_tool_calls(message: Message) -> Message:
+    """Rewrite the legacy `function_call` and its `function` result."""
+    if message.function_call:
+        return Message(message.role, message.content, [PastCall(None, message.function_call)])
+    return Message("tool", message.content) if message.role == "function" else message
 
 
 def read_catalogue(data: bytes) -> Catalogue:

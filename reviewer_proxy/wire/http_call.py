@@ -186,9 +186,8 @@ def _declared_media_type(operation: Operation, media_type: str) -> str | None:
 
 
 def _finish(name: str, request: HttpRequest, arguments: _Arguments, **more: Any) -> Call:
-    if "_method" in arguments.values or any(
-        header.lower().replace("_", "-") in _OVERRIDES for header in request.headers
-    ):
+    headers = {header.lower().replace("_", "-") for header in request.headers}
+    if "_method" in arguments.values or not _OVERRIDES.isdisjoint(headers):
         raise BadInput("a header or `_method` field overrides the method or path; send it plainly")
-    unclear = frozenset(arguments.unclear)
-    return Call.of(name, arguments.values, method=request.method, unclear=unclear, **more)
+    more |= {"unclear": frozenset(arguments.unclear), "variant": " ".join(sorted(headers))}
+    return Call.of(name, arguments.values, method=request.method, **more)

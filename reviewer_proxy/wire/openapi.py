@@ -32,8 +32,17 @@ class Operation(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        literals = PLACEHOLDER.split(self.path)[::2]
-        return re.compile("([^/]+)".join(map(re.escape, literals)), re.IGNORECASE)
+        patterns = []
+        for segment in self.path.split("/"):
+            literals = PLACEHOLDER.split(segment)[::2]
+            # Several parameters in one segment backtrack, so such a segment must be short.
+            bound = "(?![^/]{128})" if len(literals) > 2 else ""
+            patterns.append(bound + "([^/]+)".join(map(re.escape, literals)))
+        return re.compile("/".join(patterns), re.IGNORECASE)
+
+    def outranks(self, other: "Operation") -> bool:
+        """Whether it is at least as concrete in every segment, so that routers agree on it."""
+        return all(a[0] <= b[0] for a, b in zip(self.vagueness, other.vagueness, strict=True))
 
     @cached_property
     def vagueness(self) -> list[tuple[bool, int]]:
@@ -55,9 +64,13 @@ class Api:
         """The operation, and the text of its path parameters."""
         path = "/" + "/".join(segments)
         loosely = "/" + canonical_name("/".join(segment.strip() for segment in segments))
-        for operation in self._routes.get((method, len(segments)), ()):
+        routes = self._routes.get((method, len(segments)), ())
+        for operation in routes:
             if found := operation.pattern.fullmatch(path):
                 values = dict(zip(PLACEHOLDER.findall(operation.path), found.groups(), strict=True))
+                rivals = (other for other in routes if other.pattern.fullmatch(path))
+                if not all(map(operation.outranks, rivals)):
+                    raise BadInput("the path fits two operations, and routers differ on which wins")
                 if path == operation.fill(values):
                     return operation, values
             if found or operation.pattern.fullmatch(loosely):

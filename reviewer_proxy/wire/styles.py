@@ -1,7 +1,7 @@
 """Values in paths, queries and forms: text on the wire, typed by their schema and OpenAPI style."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -14,7 +14,10 @@ from reviewer_proxy.domain.schema import Schema
 Pairs = list[tuple[str, Any]]
 
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+_BOOLEANS = dict.fromkeys(("true", "1", "yes", "on", "t", "y"), True)
+_BOOLEANS |= dict.fromkeys(("false", "0", "no", "off", "f", "n"), False)
+# A blank field of these types is one that was left out.
+_NEVER_BLANK = ("integer", "number", "boolean")
 _INTEGER = re.compile(r"-?\d{1,100}", re.ASCII)
 _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _BRACKETED = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\]){1,20})")
@@ -64,7 +67,7 @@ def read_fields(
             values[name] = _typed(texts, parameter.schema)
         elif texts[1:]:
             raise _given_twice(name)
-        else:
+        elif texts[0] != "" or parameter.schema.types.isdisjoint(_NEVER_BLANK):
             values[name] = read_value(texts[0], parameter)
     return values, repeated
 
@@ -118,6 +121,10 @@ def as_number(text: str) -> int | float | None:
     return float(text) if len(text) < 400 and _NUMBER.fullmatch(text) else None
 
 
+def as_boolean(text: str) -> bool | None:
+    return _BOOLEANS.get(text.lower())
+
+
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else strict_json.dumps(value).decode()
 
@@ -130,21 +137,23 @@ def _typed(value: Any, schema: Schema) -> Any:
         return [_typed(item, schema.items) for item in value]
     if isinstance(value, dict):
         if "string" in schema.types and "filename" in value:
-            return f"[file {value['filename']}]"
+            return f"{value['filename']} {value.get('content')}"
         return {key: _typed(item, schema.field(key)) for key, item in value.items()}
-    if not isinstance(value, str) or "string" in schema.types:
-        return value
-    if not schema.types.isdisjoint(("integer", "number")):
-        number = as_number(value)
-        return value if number is None else number
-    if "boolean" in schema.types:
-        return _BOOLEANS.get(value.lower(), value)
-    return next((option for option in _listed(schema) if _text(option) == value), value)
+    return _typed_text(value, schema) if isinstance(value, str) else value
 
 
-def _listed(schema: Schema) -> Iterable[Any]:
-    options = schema.get("enum")
-    return options if isinstance(options, list) else ()
+def _typed_text(text: str, schema: Schema) -> Any:
+    options = schema.get("enum") or ([schema.get("const")] if schema.get("const") else [])
+    for option in options if isinstance(options, list) else ():
+        if _text(option) == text:
+            return option
+    if "string" in schema.types and not options:
+        return text
+    number = as_number(text)
+    if number is not None and not schema.types.isdisjoint(("integer", "number")):
+        return number
+    boolean = as_boolean(text)
+    return boolean if boolean is not None and "boolean" in schema.types else text
 
 
 def _place(name: str, parameters: Mapping[str, Parameter]) -> list[str] | None:

@@ -1,0 +1,131 @@
+"""Reviews what the agent's model proposed, asks it again if need be, and says what to release."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.domain.record import Review
+from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.redrafts import AgentModel, Redrafts
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.knowledge.feedback import explain_withholding
+from reviewer_proxy.telemetry.events import Answered
+from reviewer_proxy.wire.models.exchange import (
+    Attempt,
+    BrokenReply,
+    Ending,
+    Exchange,
+    Json,
+    Reply,
+    add_usage,
+    reading,
+)
+
+
+class Withheld(Exception):
+    """No draft is released, and the client cannot be given text in its place."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class Generation(NamedTuple):
+    """One client request at a model door."""
+
+    upstream: str
+    exchange: Exchange
+    model: AgentModel
+    session: Session | None
+    #: Made ahead, since a stream's headers leave before its review. Further choices add a suffix.
+    review_id: str
+
+
+class Settled(NamedTuple):
+    endings: list[Ending]
+    usage: Json
+    #: Whether the first reply is all there was, and may go out as it came.
+    untouched: bool
+
+
+class Generator(msgspec.Struct, frozen=True):
+    adviser: Adviser
+    candidates: int
+
+    async def settle(self, generation: Generation, first: Reply) -> Settled:
+        """Raises Withheld, ModelFailed or Unavailable where the client must get an error."""
+        received = time.perf_counter()
+        endings, usage, untouched = [], first.usage, first.raw is not None
+        for attempt in first.attempts:
+            if not attempt.draft.calls:
+                endings.append(Ending(attempt))
+                continue
+            source = Redrafts(
+                generation.exchange, generation.model, attempt, self.adviser.rounds, self.candidates
+            )
+            endings.append(await self._settle_one(generation, source, received))
+            usage = add_usage(usage, source.usage)
+            untouched = untouched and len(source.attempts) == 1 and not endings[-1].explanation
+        if any(attempt.draft.calls for attempt in first.attempts):
+            self.adviser.emit(Answered("model", time.perf_counter() - received))
+        return Settled(endings, usage, untouched)
+
+    async def _settle_one(
+        self, generation: Generation, source: Redrafts, received: float
+    ) -> Ending:
+        proposal = self._propose(generation, source, received)
+        review = await self.adviser.review(proposal)
+        if review.released is None:
+            return _unreleased(generation.exchange, source, review)
+        await self.adviser.secure(review, proposal)
+        if proposal.session and proposal.transcript:
+            proposal.session.approvals.grant(review, proposal.transcript)
+        return Ending(source.attempts[review.released], retried=bool(source.rejected))
+
+    def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
+        exchange, first, session = generation.exchange, source.attempts[0], generation.session
+        with reading():
+            catalogue = exchange.catalogue(first)
+        transcript = _transcript(exchange, first)
+        if session:
+            self.adviser.sessions.update(session, transcript, catalogue)
+        return Proposal(
+            id=generation.review_id + (f"-{first.lane}" if first.lane else ""),
+            door="model",
+            backend=generation.upstream,
+            drafts=(first.draft,),
+            source=source,
+            strategy=None if exchange.can_sample else "progressive",
+            catalogue=catalogue,
+            session=session,
+            transcript=transcript,
+            received=received,
+        )
+
+
+def _transcript(exchange: Exchange, first: Attempt) -> Transcript:
+    """The provider understood the history. If we cannot, review goes on as without one."""
+    try:
+        with reading():
+            return exchange.transcript(first)
+    except BrokenReply:
+        return Transcript(whole=False)
+
+
+def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:
+    assert review.verdict
+    if source.failure:
+        raise source.failure
+    if review.verdict.decision == "unavailable":
+        raise Withheld(503, "reviewer_unavailable", review.verdict.feedback)
+    # Samples were never streamed, so an explanation follows on from the first draft.
+    last = len(source.rejected)
+    attempt = source.attempts[last]
+    explanation = explain_withholding(attempt.draft, review.verdicts[last] or review.verdict)
+    if exchange.forces_call or not exchange.can_follow(attempt):
+        raise Withheld(422, "tool_call_rejected", explanation)
+    return Ending(attempt, explanation)

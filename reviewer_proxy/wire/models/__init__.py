@@ -1,0 +1,1 @@
+"""A codec for each model API: its requests, replies, streams and errors."""

@@ -1,0 +1,118 @@
+"""OpenAI's Chat Completions, and the servers that copy it."""
+
+from collections.abc import Sequence
+
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.wire.models import sse
+from reviewer_proxy.wire.models.chat_stream import ChatStream, attempt_of, chunk
+from reviewer_proxy.wire.models.exchange import (
+    Attempt,
+    Ending,
+    Exchange,
+    Json,
+    Rejected,
+    Reply,
+    StreamReader,
+)
+
+# Some servers need their reasoning back, and others refuse any field that they do not know.
+_SENT_BACK = ("content", "reasoning", "reasoning_content", "reasoning_details", "extra_content")
+
+
+class ChatExchange(Exchange):
+    @property
+    def forces_call(self) -> bool:
+        choice = self.get("tool_choice") or self.get("function_call")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            choice = (choice.get("allowed_tools") or {}).get("mode")
+        return choice not in (None, "auto", "none")
+
+    @property
+    def takes_temperature(self) -> bool:
+        return self.get("reasoning_effort") in (None, "none")
+
+    def transcript(self, first: Attempt) -> Transcript:
+        return read_transcript(self.raw("messages"))
+
+    def catalogue(self, first: Attempt) -> Catalogue:
+        tools = self.raw("tools")
+        return read_catalogue(self.raw("functions") if tools == b"[]" else tools)
+
+    def stream_reader(self, after: Attempt | None = None) -> StreamReader:
+        return ChatStream(after)
+
+    def retry(self, rejected: Sequence[Rejected]) -> bytes:
+        turns = [message for each in rejected for message in _answered(each)]
+        return self.patched(n=None, messages=self.extended("messages", turns))
+
+    def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
+        choices = [
+            _choice(ending) | {"index": original.lane}
+            for original, ending in zip(first.attempts, endings, strict=True)
+        ]
+        return first.attempts[0].envelope | {"choices": choices, "usage": usage or None}
+
+    def tail(self, first: Reply, endings: Sequence[Ending], usage: Json) -> bytes:
+        envelope = first.attempts[0].envelope
+        events = []
+        for ending in endings:
+            lane = ending.attempt.lane
+            events += [chunk(envelope, lane, delta) for delta in _last_deltas(ending)]
+            events.append(chunk(envelope, lane, {}, _choice(ending)["finish_reason"]))
+        if usage:
+            events.append(sse.event(envelope | {"choices": [], "usage": usage}, named=False))
+        return b"".join(events) + b"data: [DONE]\n\n"
+
+    def error_event(self, error: Json) -> bytes:
+        return sse.event(error, named=False)
+
+    def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
+        choices = enumerate(reply.get("choices") or ())
+        return [attempt_of(choice, reply, choice.get("index", n)) for n, choice in choices]
+
+
+def _choice(ending: Ending) -> Json:
+    if not ending.explanation:
+        return ending.attempt.output[0]
+    message = {"role": "assistant", "content": ending.explanation}
+    return {"message": message, "logprobs": None, "finish_reason": "stop"}
+
+
+def _last_deltas(ending: Ending) -> list[Json]:
+    attempt = ending.attempt
+    role = [] if attempt.sent else [{"role": "assistant"}]
+    if ending.explanation:
+        return [*role, {"content": ("\n\n" if attempt.sent > 1 else "") + ending.explanation}]
+    message = attempt.output[0]["message"]
+    calls = enumerate(message.get("tool_calls") or ())
+    legacy = [{"function_call": message["function_call"]}] if "function_call" in message else []
+    return [*role, *attempt.held, *({"tool_calls": [c | {"index": n}]} for n, c in calls), *legacy]
+
+
+def _answered(rejected: Rejected) -> list[Json]:
+    """The attempt, and a tool message for each call: some servers refuse a late system message."""
+    message, calls = rejected.attempt.output[0]["message"], rejected.attempt.draft.calls
+    said: Json = {"role": "assistant", "content": None}
+    said |= {name: message[name] for name in _SENT_BACK if message.get(name)}
+    answers = []
+    for number, made in enumerate(message.get("tool_calls") or ()):
+        made = {k: v for k, v in made.items() if k != "index"}
+        made["id"] = made.get("id") or f"call_{number:04}"
+        if not made.get("custom"):
+            made["type"] = "function"
+            made["function"] = _parsable(made.get("function") or {}, calls[number].fault)
+        said.setdefault("tool_calls", []).append(made)
+        answers.append({"role": "tool", "tool_call_id": made["id"]})
+    if legacy := message.get("function_call"):
+        said["function_call"] = _parsable(legacy, calls[-1].fault)
+        answers.append({"role": "function", "name": calls[-1].name})
+    reports = zip(answers, rejected.reports, strict=True)
+    return [said, *(answer | {"content": report} for answer, report in reports)]
+
+
+def _parsable(function: Json, fault: str) -> Json:
+    """Servers parse the arguments in a history, and would refuse the request over broken ones."""
+    arguments = "{}" if fault else function.get("arguments") or "{}"
+    return {"name": function.get("name") or "unnamed", "arguments": arguments}

@@ -1,0 +1,226 @@
+"""What the three model APIs have in common, as the generate flow sees them."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.wire.chat import decode
+from reviewer_proxy.wire.models import sse
+
+Json = dict[str, Any]
+
+
+class BrokenReply(Exception):
+    """The provider's reply cannot be read, so none of its calls may be released."""
+
+
+class StreamError(Exception):
+    """The provider ended its stream with this error event."""
+
+    def __init__(self, event: bytes) -> None:
+        self.event = event
+
+
+class Attempt(msgspec.Struct, frozen=True):
+    """One draft, in its API's own form too."""
+
+    draft: Draft
+    #: A choice, content blocks or output items.
+    output: list[Json]
+    #: What surrounds the output.
+    envelope: Json
+    #: Of a stream: what the client has not been sent, and how much it has.
+    held: Sequence[Json] = ()
+    sent: int = 0
+    #: Which choice it is, where the client asked for several.
+    lane: int = 0
+    #: Of a sample: the events that would have been streamed, for the client if it wins.
+    preface: bytes = b""
+
+
+class Reply(msgspec.Struct, frozen=True):
+    attempts: list[Attempt]
+    usage: Json
+    #: The unsent bytes as they came, or None where a client would misread them.
+    raw: bytes | None
+
+
+class Rejected(NamedTuple):
+    attempt: Attempt
+    #: What to tell the model of each call.
+    reports: list[str]
+
+
+class Ending(NamedTuple):
+    """How one choice ends: with this attempt, or, in its place, with an explanation."""
+
+    attempt: Attempt
+    explanation: str = ""
+    #: Whether the model had been shown feedback that the client never sees.
+    retried: bool = False
+
+
+class StreamReader(ABC):
+    """Sorts a stream's events into those that the client may have now and those that wait."""
+
+    def __init__(self) -> None:
+        #: Whether there is text or reasoning for the client, and not just a preamble.
+        self.spoke = False
+        self._splitter = sse.Splitter()
+        self._live: list[bytes] = []
+        self._held: list[bytes] = []
+
+    def feed(self, piece: bytes) -> None:
+        with reading():
+            for event in self._splitter.feed(piece):
+                self._sort(event)
+
+    def drain(self) -> bytes:
+        live, self._live = self._live, []
+        return b"".join(live)
+
+    def finish(self) -> Reply:
+        with reading():
+            if rest := self._splitter.rest():
+                self._sort(rest)
+            return self._reply()
+
+    def _sort(self, event: bytes) -> None:
+        if data := sse.data_of(event):
+            self._take(event, data)
+        else:
+            (self._held or self._live).append(event)
+
+    @abstractmethod
+    def _take(self, event: bytes, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _reply(self) -> Reply: ...
+
+
+class Exchange(ABC):
+    """One request from a client. Its fields stay bytes until review needs them."""
+
+    keep_alive = b": reviewing\n\n"
+
+    def __init__(self, body: bytes) -> None:
+        #: What goes to the provider first.
+        self.body = body
+        self._fields = decode(body, dict[str, Raw])
+
+    def get(self, name: str) -> Any:
+        return decode(bytes(self._fields[name]), object) if name in self._fields else None
+
+    def raw(self, name: str) -> bytes:
+        """A list's bytes."""
+        value = bytes(self._fields.get(name, b"null"))
+        return b"[]" if value == b"null" else value
+
+    def patched(self, **changes: Any) -> bytes:
+        """The request with these fields changed, or removed by None. The rest keep their bytes."""
+        fields = self._fields | changes
+        return msgspec.json.encode({k: v for k, v in fields.items() if v is not None})
+
+    def extended(self, name: str, items: list[Json]) -> Raw:
+        """A list field with items appended, so that its prefix still hits the provider's cache."""
+        start, more = self.raw(name)[:-1], msgspec.json.encode(items)[1:]
+        return Raw(start + (b"," if items and start[1:].strip() else b"") + more)
+
+    def read(self, body: bytes) -> Reply:
+        with reading():
+            reply = msgspec.json.decode(body, type=Json)
+            attempts = self._attempts(reply, body)
+            if not attempts and not reply.get("error") and reply.get("choices") != []:
+                raise ValueError("it is not a reply of this API")
+            return Reply(attempts, reply.get("usage") or {}, body)
+
+    def sample(self, temperature: float | None) -> bytes:
+        """The request for one more draft."""
+        return self.patched(n=None, **({} if temperature is None else {"temperature": temperature}))
+
+    @staticmethod
+    def error(status: int, code: str, message: str) -> Json:
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def refusal(self) -> str:
+        """Why this request's calls could not be held, or ""."""
+        return ""
+
+    def can_follow(self, attempt: Attempt) -> bool:
+        """Whether the client can still be given something else in this attempt's place."""
+        return True
+
+    @property
+    def can_sample(self) -> bool:
+        return True
+
+    @property
+    @abstractmethod
+    def forces_call(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def takes_temperature(self) -> bool: ...
+
+    @abstractmethod
+    def transcript(self, first: Attempt) -> Transcript: ...
+
+    @abstractmethod
+    def catalogue(self, first: Attempt) -> Catalogue: ...
+
+    @abstractmethod
+    def stream_reader(self, after: Attempt | None = None) -> StreamReader:
+        """With `after`, one whose events continue the stream that gave that attempt."""
+
+    @abstractmethod
+    def retry(self, rejected: Sequence[Rejected]) -> bytes:
+        """The request that tells the model of its rejected attempts."""
+
+    @abstractmethod
+    def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
+        """The reply for a client that did not ask for a stream."""
+
+    @abstractmethod
+    def tail(self, first: Reply, endings: Sequence[Ending], usage: Json) -> bytes:
+        """The events that end the client's stream."""
+
+    @abstractmethod
+    def error_event(self, error: Json) -> bytes: ...
+
+    @abstractmethod
+    def _attempts(self, reply: Json, body: bytes) -> list[Attempt]: ...
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Replies are read as plain JSON, so any surprise in their shape surfaces as one of these."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, RecursionError):
+        raise BrokenReply("it does not have the shape that this API defines") from None
+    except (BadInput, ValueError, msgspec.DecodeError) as error:
+        raise BrokenReply(str(error)) from None
+
+
+def add_usage(one: Any, other: Any) -> Any:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return {key: add_usage(one.get(key), other.get(key)) for key in one | other}
+    if type(one) in (int, float) and type(other) in (int, float):
+        return one + other
+    if isinstance(one, list) and isinstance(other, list):
+        return one + other
+    return one if other is None else other
+
+
+def json_text(value: Any) -> str:
+    """Arguments as text. Some servers send an object where the API says text."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

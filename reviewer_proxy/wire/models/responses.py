@@ -1,0 +1,256 @@
+"""OpenAI's Responses API."""
+
+import base64
+import secrets
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import msgspec
+
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Message, Part, Transcript
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.wire.chat import Definition, catalogue_of, decode, transcript_of
+from reviewer_proxy.wire.models import responses_items as items
+from reviewer_proxy.wire.models import sse
+from reviewer_proxy.wire.models.exchange import (
+    Attempt,
+    Ending,
+    Exchange,
+    Json,
+    Rejected,
+    Reply,
+    StreamReader,
+)
+from reviewer_proxy.wire.models.responses_stream import TERMINAL, ResponsesStream
+
+# The provider has never seen an explanation that the proxy wrote, so its ids are told apart.
+_OUR_RESPONSE, _OUR_MESSAGE = "resp_rp_", "msg_rp_"
+_NOT_RUN = "This call was not approved and did not run."
+
+
+class Earlier(msgspec.Struct, frozen=True):
+    """What a provider keeps behind a response or conversation id, as far as the proxy saw it."""
+
+    messages: list[Message] = []
+    tools: list[Definition] = []
+    whole: bool = True
+    size: int = 0
+
+
+UNSEEN = Earlier(whole=False)
+
+
+class ResponsesExchange(Exchange):
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body)
+        conversation = self.get("conversation")
+        self.conversation = (
+            conversation.get("id") if isinstance(conversation, dict) else conversation
+        )
+        #: The id that the client continues from. The door sets `earlier` to what lies behind it.
+        self.parent = str(self.conversation or self.get("previous_response_id") or "")
+        self.earlier = UNSEEN if self.parent else Earlier()
+        if self.parent.startswith(_OUR_RESPONSE) or _OUR_MESSAGE.encode() in body:
+            super().__init__(self._without_our_ids())
+
+    def refusal(self) -> str:
+        return (
+            "a background response is fetched later, unreviewed" if self.get("background") else ""
+        )
+
+    @property
+    def forces_call(self) -> bool:
+        choice = self.get("tool_choice")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            choice = choice.get("mode")
+        return choice not in (None, "auto", "none")
+
+    @property
+    def takes_temperature(self) -> bool:
+        return not self.get("reasoning")
+
+    @property
+    def can_sample(self) -> bool:
+        """A stored conversation would keep every draft."""
+        return not self.conversation
+
+    def can_follow(self, attempt: Attempt) -> bool:
+        return not attempt.sent
+
+    def transcript(self, first: Attempt) -> Transcript:
+        instructions = self.get("instructions")
+        opening = [Message("system", str(instructions))] if instructions else []
+        if self.get("prompt"):
+            opening.append(Message("system", [Part("stored prompt")]))
+        hosted = (i for i in first.output if items.kind_of(i) != "message" and not items.is_call(i))
+        history = self._history
+        messages = [*opening, *history.messages, *items.messages(hosted)]
+        return transcript_of(messages, whole=history.whole)
+
+    def catalogue(self, first: Attempt) -> Catalogue:
+        tools = self.raw("tools")
+        added = [*self._history.tools, *items.added_definitions(first.output)]
+        known = _declared(tools)
+        if added:
+            known = catalogue_of([*items.definitions(decode(tools, list[Json])), *added])
+        more_elsewhere = not self._history.whole and (
+            not known.tools or "tool_search" in known.tools
+        )
+        if more_elsewhere or self.get("prompt"):
+            return msgspec.structs.replace(known, closed=False)
+        return known
+
+    def afterwards(self, ending: Ending) -> tuple[str, Earlier]:
+        """The id that the client will continue from, and what lies behind it."""
+        response = self._response(ending)
+        output = response["output"] if ending.explanation else ending.attempt.output
+        return str(self.conversation or response.get("id")), _extend(self._history, output, 1024)
+
+    def loose_ends(self, attempt: Attempt) -> list[Json]:
+        """Answers to withheld calls. A stored conversation refuses to go on without them."""
+        return _answers([*map(items.reference, filter(items.is_call, attempt.output))])
+
+    def stream_reader(self, after: Attempt | None = None) -> StreamReader:
+        expects_calls = bool(self.raw("tools") != b"[]" or self.parent or self.get("prompt"))
+        expects_calls = expects_calls or b'"tools"' in self.raw("input")
+        return ResponsesStream(expects_calls=expects_calls, may_pass=after is None)
+
+    def retry(self, rejected: Sequence[Rejected]) -> bytes:
+        if self.conversation:  # It has stored all but the answers.
+            return self.patched(input=self._answers_to(rejected[-1]))
+        turns = [item for each in rejected for item in self._answered(each)]
+        if self.raw("input").startswith(b"["):
+            return self.patched(input=self.extended("input", turns))
+        return self.patched(input=self._input + turns)
+
+    def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
+        return self._response(endings[0]) | {"usage": usage or None}
+
+    def tail(self, first: Reply, endings: Sequence[Ending], usage: Json) -> bytes:
+        [ending] = endings
+        events = _explaining(self._response(ending)) if ending.explanation else ending.attempt.held
+        summed = {"usage": usage or None}
+        return b"".join(
+            sse.event(e | {"response": e["response"] | summed} if e["type"] in TERMINAL else e)
+            for e in events
+        )
+
+    def error_event(self, error: Json) -> bytes:
+        # The event's own fields, and the `error` object on which the SDK raises.
+        detail = error["error"]
+        flat = {name: detail.get(name) for name in ("code", "message", "param")}
+        return sse.event({"type": "error", "sequence_number": 0} | flat | {"error": detail})
+
+    def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
+        output = reply.get("output")
+        return [Attempt(items.draft(output), output, reply)] if isinstance(output, list) else []
+
+    @property
+    def _input(self) -> list[Json]:
+        given = self.get("input") or []
+        return [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+    @cached_property
+    def _history(self) -> Earlier:
+        return _extend(self.earlier, self._input, len(self.raw("input")))
+
+    def _answered(self, rejected: Rejected) -> list[Json]:
+        """The draft whole, since reasoning may not be parted from what follows it."""
+        output = rejected.attempt.output
+        answers = self._answers_to(rejected)
+        if answers[0].get("role"):
+            return answers
+        unfetchable = (
+            i for i in output if i.get("type") == "reasoning" and not i.get("encrypted_content")
+        )
+        if self.get("store") is False and any(unfetchable):
+            kept = (item for item in output if item.get("type") != "reasoning")
+            output = [{k: v for k, v in item.items() if k != "id"} for item in kept]
+        return [*output, *answers]
+
+    def _answers_to(self, rejected: Rejected) -> list[Json]:
+        """An answer for each call, or one message where some call can be given no text."""
+        calls = map(items.reference, filter(items.is_call, rejected.attempt.output))
+        answers = [
+            items.answer(*c, report) for c, report in zip(calls, rejected.reports, strict=True)
+        ]
+        if None in answers:
+            return [{"role": "user", "content": "\n".join(rejected.reports)}]
+        return list(filter(None, answers))
+
+    def _response(self, ending: Ending) -> Json:
+        response = ending.attempt.envelope
+        if not ending.explanation:
+            return response
+        # The id carries what a request that continues from it needs, so no state is kept.
+        calls = [*map(items.reference, filter(items.is_call, ending.attempt.output))]
+        packed = base64.urlsafe_b64encode(msgspec.json.encode([response.get("id"), calls]))
+        text = {"type": "output_text", "text": ending.explanation, "annotations": []}
+        message: Json = {"type": "message", "id": _OUR_MESSAGE + secrets.token_hex(12)}
+        message |= {"role": "assistant", "status": "completed", "content": [text]}
+        return {k: v for k, v in response.items() if k != "output_text"} | {
+            "id": _OUR_RESPONSE + packed.decode().rstrip("="),
+            "status": "completed",
+            "error": None,
+            "incomplete_details": None,
+            "output": [message],
+        }
+
+    def _without_our_ids(self) -> bytes:
+        try:
+            given = [_as_plain_message(item) for item in self._input]
+            if not self.parent.startswith(_OUR_RESPONSE):
+                return self.patched(input=given)
+            packed = base64.urlsafe_b64decode(self.parent.removeprefix(_OUR_RESPONSE) + "==")
+            parent, calls = decode(packed, tuple[str, list[tuple[str, str]]])
+        except (AttributeError, TypeError, ValueError, BadInput):
+            raise BadInput("`input` or `previous_response_id` cannot be read") from None
+        return self.patched(previous_response_id=parent, input=_answers(calls) + given)
+
+
+@lru_cache(maxsize=64)
+def _declared(tools: bytes) -> Catalogue:
+    return catalogue_of(items.definitions(decode(tools, list[Json], "tools")))
+
+
+def _extend(earlier: Earlier, more: list[Json], size: int) -> Earlier:
+    return Earlier(
+        messages=[*earlier.messages, *items.messages(more)],
+        tools=[*earlier.tools, *items.added_definitions(more)],
+        whole=earlier.whole and items.ELSEWHERE.isdisjoint(map(items.kind_of, more)),
+        size=earlier.size + size,
+    )
+
+
+def _answers(calls: list[tuple[str, str]]) -> list[Json]:
+    return [answer for call in calls if (answer := items.answer(*call, _NOT_RUN))]
+
+
+def _as_plain_message(item: Json) -> Json:
+    if not str(item.get("id")).startswith(_OUR_MESSAGE):
+        return item
+    return {"role": "assistant", "content": items.draft([item]).content or _NOT_RUN}
+
+
+def _explaining(response: Json) -> list[Json]:
+    """The events of a whole response that is one message."""
+    [message] = response["output"]
+    [part] = message["content"]
+    item, place = {"output_index": 0}, {"item_id": message["id"], "content_index": 0}
+    begun: Json = {"response": response | {"status": "in_progress", "output": [], "usage": None}}
+    events: list[tuple[str, Json]] = [
+        ("created", begun),
+        ("in_progress", begun),
+        ("output_item.added", item | {"item": message | {"status": "in_progress", "content": []}}),
+        ("content_part.added", item | place | {"part": part | {"text": ""}}),
+        ("output_text.delta", item | place | {"delta": part["text"], "logprobs": []}),
+        ("output_text.done", item | place | {"text": part["text"], "logprobs": []}),
+        ("content_part.done", item | place | {"part": part}),
+        ("output_item.done", item | {"item": message}),
+        ("completed", {"response": response}),
+    ]
+    return [
+        {"type": f"response.{kind}", "sequence_number": number} | fields
+        for number, (kind, fields) in enumerate(events)
+    ]
