@@ -1,8 +1,9 @@
-"""The floor: a bare aiohttp relay that parses and dumps each body. With no upstream, the backend.
+"""The floor: a bare aiohttp relay that parses and dumps each request's body.
 
-python -m benchmarks.floor PORT [UPSTREAM]
+python -m benchmarks.floor PORT UPSTREAM
 """
 
+import functools
 import sys
 
 import aiohttp
@@ -10,35 +11,28 @@ import orjson
 import uvloop
 from aiohttp import web
 
-RESULT = orjson.dumps({"status": "accepted", "reference": "R-20394", "detail": "queued " * 20})
+client = functools.cache(aiohttp.ClientSession)
 
 
-async def application(upstream):
-    client = aiohttp.ClientSession()
+async def relay(upstream, request):
+    body = orjson.dumps(orjson.loads(await request.read()))
+    headers = {"Content-Type": "application/json"}
+    async with client().post(upstream + request.path_qs, data=body, headers=headers) as answer:
+        if answer.content_type == "application/json":
+            return web.Response(body=await answer.read(), content_type=answer.content_type)
+        response = web.StreamResponse(headers={"Content-Type": answer.content_type})
+        await response.prepare(request)
+        async for piece in answer.content.iter_any():
+            await response.write(piece)
+        return response
 
-    async def answer(request):
-        await request.read()
-        return web.Response(body=RESULT, content_type="application/json")
 
-    async def relay(request):
-        body = orjson.dumps(orjson.loads(await request.read()))
-        headers = {"Content-Type": "application/json"}
-        async with client.post(upstream + request.path, data=body, headers=headers) as response:
-            return web.Response(body=await response.read(), content_type="application/json")
-
+def serve(handler, port):
     app = web.Application(client_max_size=2**24)
-    app.router.add_post("/{path:.*}", relay if upstream else answer)
-    app.on_cleanup.append(lambda _: client.close())
-    return app
+    app.router.add_post("/{path:.*}", handler)
+    loop = uvloop.new_event_loop()
+    web.run_app(app, host="127.0.0.1", port=port, access_log=None, print=None, loop=loop)
 
 
 if __name__ == "__main__":
-    port, *upstream = sys.argv[1:]
-    web.run_app(
-        application("".join(upstream)),
-        host="127.0.0.1",
-        port=int(port),
-        access_log=None,
-        print=None,
-        loop=uvloop.new_event_loop(),
-    )
+    serve(functools.partial(relay, sys.argv[2]), int(sys.argv[1]))

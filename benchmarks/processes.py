@@ -1,6 +1,9 @@
 """Starts servers as processes of their own, on free loopback ports."""
 
 import contextlib
+import json
+import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -10,6 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+MODULE = (sys.executable, "-m")
+LITELLM_KEY = f"sk-{secrets.token_hex(24)}"
 
 
 class Server(NamedTuple):
@@ -27,10 +33,12 @@ def free_port():
 
 
 @contextlib.contextmanager
-def start(port, *arguments):
-    """Runs `python -m ARGUMENTS`, with its log going to a file as it would in service."""
+def start(port, *command, **environment):
+    """Runs a command, with its log going to a file as it would in service."""
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stderr=log)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment
+        )
         try:
             while not _listens(port):
                 if process.poll() is not None:
@@ -49,7 +57,42 @@ def start_proxy(settings):
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.toml")
         config.write_text(f"[server]\nport = {port}\nadmin_port = 0\n{settings}")
-        with start(port, "reviewer_proxy", "serve", "--config", config) as server:
+        with start(port, *MODULE, "reviewer_proxy", "serve", "--config", config) as server:
+            yield server
+
+
+@contextlib.contextmanager
+def start_litellm(executable, upstream):
+    """LiteLLM with its tool_permission guardrail, and nothing that would call home."""
+    port = free_port()
+    routes = {"chat": "openai/gpt-4o", "responses": "openai/gpt-4o"}
+    routes["messages"] = "anthropic/claude-sonnet-4-5"
+    models = [
+        {
+            "model_name": name,
+            "litellm_params": {
+                "model": model,
+                "api_key": "none",
+                "api_base": upstream + ("" if name == "messages" else "/v1"),
+            },
+        }
+        for name, model in routes.items()
+    ]
+    guardrail = {"guardrail": "tool_permission", "mode": "post_call", "default_on": True}
+    guardrail |= {"rules": [{"id": "refunds", "tool_name": "refund", "decision": "allow"}]}
+    settings = {
+        "model_list": models,
+        "guardrails": [{"guardrail_name": "tools", "litellm_params": guardrail}],
+        "litellm_settings": {"telemetry": False},
+        "general_settings": {"master_key": LITELLM_KEY},
+    }
+    offline = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES")
+    offline += ("AUTOROUTER_PRESETS",)
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "litellm.yaml")
+        config.write_text(json.dumps(settings))
+        command = (executable, "--config", config, "--host", "127.0.0.1", "--port", port)
+        with start(port, *command, **{f"LITELLM_LOCAL_{n}": "True" for n in offline}) as server:
             yield server
 
 

@@ -1,4 +1,4 @@
-"""CPU per request of the tool door and the review API, as a ratio to the floor in the same run.
+"""CPU per request at each door, as ratios to the floor, and to LiteLLM, in the same run.
 
 Checks and a rule are on, records are stored, and there is no reviewer model.
 """
@@ -6,10 +6,12 @@ Checks and a rule are on, records are stored, and there is no reviewer model.
 import argparse
 import asyncio
 import contextlib
+import re
 import statistics
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import orjson
@@ -17,69 +19,108 @@ import uvloop
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import workloads
-from benchmarks.processes import free_port, start, start_proxy
+from benchmarks import model_traffic, processes, workloads
 
-SIZES = {"1 KB": 1000, "60 KB": 60_000, "600 KB": 600_000}
+
+class Interface(NamedTuple):
+    path: str
+    workload: object
+    #: What every answer must hold, or the timing would be that of an error.
+    expected: bytes
+    #: What the proxy's path has ahead of the upstream's.
+    prefix: str = ""
+
+
+SIZES = {"1KB": 1000, "60KB": 60_000, "600KB": 600_000}
 INTERFACES = {
-    "tool door": ("/tools/shop/refund", workloads.tool_calls),
-    "review API": ("/v1/review", workloads.reviews),
+    "tools": Interface("/refund", workloads.tool_calls, b"accepted", "/tools/shop"),
+    "review": Interface("/v1/review", workloads.reviews, b'"approve"|accepted'),
+} | {
+    api + ("-stream" if stream else ""): Interface(
+        path, model_traffic.requests(api, stream), rb'"name": ?"refund"', "/models/mock"
+    )
+    for api, path in model_traffic.PATHS.items()
+    for stream in (False, True)
 }
 _SETTINGS = """
 [tools.shop]
-url = "{backend}"
+url = "{upstream}"
 openapi = "{openapi}"
+
+[models.mock]
+url = "{upstream}"
 
 [[rules]]
 tool = "refund"
 deny_if = "args.amount > 500"
 """
+_HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {processes.LITELLM_KEY}"}
 # Long enough for the proxy to write the records that it still holds.
-_SETTLE_SECONDS = 0.3
+_SETTLE_SECONDS = 0.25
 
 
-async def measure(server, path, workload, size, clients, seconds):
-    """Returns the server's CPU per request and the median latency, both in milliseconds."""
-    latencies = []
-    streams = [workload(size, seed) for seed in range(clients)]
+async def cpu_per_request(server, path, interface, size, clients, seconds):
+    """In milliseconds."""
+    streams = [interface.workload(size, seed) for seed in range(clients)]
 
     async def client(http, bodies, until):
-        for body in bodies:
-            started = time.perf_counter()
-            if started > until:
-                return
+        for done, body in enumerate(bodies):
+            if done and time.perf_counter() > until:
+                return done
             async with http.post(server.url + path, data=body) as response:
-                answer = orjson.loads(await response.read())
-            if response.status != 200 or answer.get("decision", "approve") != "approve":
-                raise SystemExit(f"a call was not approved, so the timing is void: {answer}")
-            latencies.append(time.perf_counter() - started)
+                answer = await response.read()
+            if response.status != 200 or not re.search(interface.expected, answer):
+                raise SystemExit(f"{server.url}{path} did not pass the call: {answer[-600:]}")
+        return 0
 
-    async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as http:
+    async with aiohttp.ClientSession(headers=_HEADERS) as http:
         for duration in (seconds / 5, seconds):  # The first pass warms up.
-            latencies.clear()
             before, until = server.cpu_seconds(), time.perf_counter() + duration
-            await asyncio.gather(*(client(http, bodies, until) for bodies in streams))
+            done = await asyncio.gather(*(client(http, bodies, until) for bodies in streams))
             await asyncio.sleep(_SETTLE_SECONDS)
-    cpu = server.cpu_seconds() - before
-    return 1000 * cpu / len(latencies), 1000 * statistics.median(latencies)
+    return 1000 * (server.cpu_seconds() - before) / sum(done)
 
 
-async def compare(floor, proxy, options):
-    table = Table("Interface", "Size", "Clients", "Floor CPU", "Proxy CPU", "Ratio", "Latency")
-    table.caption = f"Milliseconds per request; medians of {options.runs} runs."
-    for interface in options.interfaces:
-        path, workload = INTERFACES[interface]
+async def text_delay(url, interface):
+    """Median and 99th percentile, in milliseconds, from the provider's write to the client."""
+    delays = []
+    bodies = interface.workload(SIZES["60KB"], 0)
+    async with aiohttp.ClientSession(headers=_HEADERS) as http:
+        for _ in range(20):
+            async with http.post(f"{url}{interface.path}?paced", data=next(bodies)) as response:
+                async for piece in response.content.iter_any():
+                    now = time.monotonic_ns()
+                    delays += [(now - int(sent)) / 1e6 for sent in re.findall(rb"@(\d+)@", piece)]
+    return statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
+
+
+async def compare(floor, proxy, litellm, options):
+    headings = ("Interface", "Size", "Clients", "Floor", "Proxy", "/ floor", "LiteLLM", "/ LiteLLM")
+    table = Table(*headings, title=f"CPU ms per request; medians of {options.runs} runs")
+    for name in options.interfaces:
+        interface = INTERFACES[name]
+        rivals = [(floor, interface.path), (proxy, interface.prefix + interface.path)]
+        if litellm and interface.path in model_traffic.PATHS.values():
+            rivals.append((litellm, interface.path))
         for size in options.sizes:
             for clients in options.clients:
-                load = (path, workload, SIZES[size], clients, options.seconds)
+                load = (interface, SIZES[size], clients, options.seconds)
                 runs = [
-                    (*await measure(floor, *load), *await measure(proxy, *load))
+                    [await cpu_per_request(*rival, *load) for rival in rivals]
                     for _ in range(options.runs)
                 ]
-                floor_cpu, _, cpu, latency = map(statistics.median, zip(*runs, strict=True))
-                figures = (f"{x:.2f}" for x in (floor_cpu, cpu, cpu / floor_cpu, latency))
-                table.add_row(interface, size, str(clients), *figures)
-    Console().print(table)
+                least, ours, *theirs = map(statistics.median, zip(*runs, strict=True))
+                cells = [f"{least:.2f}", f"{ours:.2f}", f"{ours / least:.1f}"]
+                cells += [f"{theirs[0]:.1f}", f"{ours / theirs[0]:.3f}"] if theirs else []
+                table.add_row(name, size, str(clients), *cells)
+    console = Console(width=100)
+    console.print(table)
+
+    for name in sorted({"chat-stream", "messages-stream"}.intersection(options.interfaces)):
+        interface = INTERFACES[name]
+        for who, url in (("floor", floor.url), ("proxy", proxy.url + interface.prefix)):
+            median, worst = await text_delay(url, interface)
+            console.print(f"{name} text delay, {who}: median {median:.2f} ms, p99 {worst:.2f} ms")
 
 
 def main():
@@ -87,20 +128,28 @@ def main():
     parser.add_argument("--interfaces", nargs="+", default=list(INTERFACES), choices=INTERFACES)
     parser.add_argument("--sizes", nargs="+", default=list(SIZES), choices=SIZES)
     parser.add_argument("--clients", nargs="+", type=int, default=[32, 1])
-    parser.add_argument("--seconds", type=float, default=2)
+    parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--litellm", type=Path, help="the `litellm` program, from litellm[proxy]")
     options = parser.parse_args()
 
     with contextlib.ExitStack() as stack:
+
+        def start(module, *arguments):
+            port = processes.free_port()
+            command = (*processes.MODULE, module, port, *arguments)
+            return stack.enter_context(processes.start(port, *command))
+
         openapi = Path(stack.enter_context(tempfile.TemporaryDirectory()), "shop.json")
         openapi.write_bytes(orjson.dumps(workloads.OPENAPI))
-        port = free_port()
-        backend = stack.enter_context(start(port, "benchmarks.floor", port))
-        port = free_port()
-        floor = stack.enter_context(start(port, "benchmarks.floor", port, backend.url))
-        settings = _SETTINGS.format(backend=backend.url, openapi=openapi)
-        proxy = stack.enter_context(start_proxy(settings))
-        uvloop.run(compare(floor, proxy, options))
+        upstream = start("benchmarks.upstream").url
+        floor = start("benchmarks.floor", upstream)
+        settings = _SETTINGS.format(upstream=upstream, openapi=openapi)
+        proxy = stack.enter_context(processes.start_proxy(settings))
+        litellm = options.litellm and stack.enter_context(
+            processes.start_litellm(options.litellm, upstream)
+        )
+        uvloop.run(compare(floor, proxy, litellm, options))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def _prose(rng, words):
 def _fill(size, make):
     items, total = [], 0
     while total < size:
-        items.append(orjson.dumps(make()))
+        items.append(make())
         total += len(items[-1])
     return b",".join(items)
 
@@ -56,7 +56,9 @@ def tool_calls(size, seed):
     rng = random.Random(seed)
     lines = _fill(
         size - 200,
-        lambda: {"sku": f"S{rng.randrange(10**8)}", "quantity": 2, "note": _prose(rng, 30)},
+        lambda: orjson.dumps(
+            {"sku": f"S{rng.randrange(10**8)}", "quantity": 2, "note": _prose(rng, 30)}
+        ),
     )
     while True:
         yield b'{"order_id":"A%d","amount":%d,"lines":[%s]}' % (
@@ -67,31 +69,40 @@ def tool_calls(size, seed):
 
 
 def reviews(size, seed):
-    """Conversations of about `size` bytes. Each gains a turn per request, then a new one begins."""
+    function = {"name": "refund", "parameters": REFUND}
+    tools = orjson.dumps([{"type": "function", "function": function}])
+    for messages, order in conversations(size, seed):
+        calls = orjson.dumps([_call("call_0", order)])
+        yield b'{"messages":[%s],"tools":%s,"tool_calls":%s}' % (messages, tools, calls)
+
+
+def conversations(size, seed, convert=None):
+    """Messages of about `size` bytes, and the order that the last one names.
+
+    A conversation gains a turn with each request, and after a while a new one begins.
+    """
     rng = random.Random(seed)
-    tools = orjson.dumps(
-        [{"type": "function", "function": {"name": "refund", "parameters": REFUND}}]
-    )
+    convert = convert or (lambda message: message)
 
     def exchange():
         call_id, order = f"call_{rng.randrange(10**12)}", f"B{rng.randrange(10**7)}"
         result = {"order_id": order, "status": "delivered", "history": _prose(rng, 120)}
-        return [
+        messages = [
             {"role": "user", "content": _prose(rng, 30)},
             {"role": "assistant", "content": None, "tool_calls": [_call(call_id, order)]},
             {"role": "tool", "tool_call_id": call_id, "content": orjson.dumps(result).decode()},
         ]
+        return b",".join(orjson.dumps(convert(message)) for message in messages)
 
-    history = _fill(size - 1000, exchange).replace(b"}],[{", b"},{")[1:-1]
+    history = _fill(size - 1000, exchange)
     while True:
-        opening = orjson.dumps({"role": "system", "content": f"Ticket {next(_serial)}."})
+        opening = orjson.dumps(convert({"role": "system", "content": f"Ticket {next(_serial)}."}))
         messages = b",".join(filter(None, [opening, history]))
         for _ in range(_TURNS_PER_CONVERSATION if history else 1):
             order = f"A{next(_serial)}"
             turn = {"role": "user", "content": f"Refund {order}. {_prose(rng, 45)}"}
             messages += b"," + orjson.dumps(turn)
-            calls = orjson.dumps([_call("call_0", order)])
-            yield b'{"messages":[%s],"tools":%s,"tool_calls":%s}' % (messages, tools, calls)
+            yield messages, order
 
 
 def _call(call_id, order):

@@ -339,3 +339,15 @@ def test_a_stream_reads_the_same_wherever_it_is_cut(data, newline, which):
         ("a", {"x": "\u4e16"}),
         ("b", {}),
     ]
+
+
+async def test_oddities_of_real_replies_block_nothing(start_door, provider):
+    blank = {"function_call": {"name": "", "arguments": ""}, "tool_calls": [call("refund")]}
+    computed = ITEM | {"name": "refund", "arguments": '{"sku": "S-90210"}'}
+    proxy = await start_door()
+    for route, body in (
+        ("chat/completions", {"choices": [{"finish_reason": "", "message": blank}]}),
+        ("responses", {"output": [computed | {"caller": {"type": "program"}}]}),
+    ):
+        provider.script = [canned(body)]
+        assert (await ask(proxy, route)).json == body

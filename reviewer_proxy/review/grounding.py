@@ -1,7 +1,7 @@
 """Rejects an identifier that the agent can only have made up."""
 
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.catalogue import Catalogue, Tool
+from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.knowledge.feedback import feedback
@@ -19,7 +19,7 @@ class GroundingCheck(Check):
         conversation = context.conversation
         if not conversation.transcript.messages:
             return None
-        tool = context.catalogue.find(call) or Tool(call.name)
+        tool = context.catalogue.find(call)
         evidence = Evidence(conversation, before)
         missing = next((i for i in identifiers(call, tool) if not evidence.supports(i)), None)
         if missing is None or not conversation.complete or evidence.invites_invention:

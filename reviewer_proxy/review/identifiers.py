@@ -51,16 +51,17 @@ class Identifier(NamedTuple):
     shape: Shape
 
 
-def identifiers(call: Call, tool: Tool) -> Iterator[Identifier]:
+def identifiers(call: Call, tool: Tool | None) -> Iterator[Identifier]:
     for argument, whole in call.arguments.items():
-        if call.method and _is_set_by_code(argument, whole):
+        declared = tool.argument(argument) if tool else ANY
+        # Where a tool's documentation is silent on an argument, it may take anything there.
+        if declared is None or (call.method and _is_set_by_code(argument, whole)):
             continue
-        declared = tool.argument(argument) or ANY
         for name, value, schema in leaves(whole, argument, declared):
             if type(value) not in (str, int) or not (found := _recognise(name, str(value))):
                 continue
             described = str(schema.get("description") or declared.get("description") or "")
-            if _is_offered(found.text, schema, f"{described}. {tool.description}"):
+            if _is_offered(found.text, schema, f"{described}. {tool.description if tool else ''}"):
                 continue
             if found.shape == "address" or not _is_agents_own(name, described, call):
                 yield found

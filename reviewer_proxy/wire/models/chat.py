@@ -105,8 +105,8 @@ def _answered(rejected: Rejected) -> list[Json]:
             made["function"] = _parsable(made.get("function") or {}, calls[number].fault)
         said.setdefault("tool_calls", []).append(made)
         answers.append({"role": "tool", "tool_call_id": made["id"]})
-    if legacy := message.get("function_call"):
-        said["function_call"] = _parsable(legacy, calls[-1].fault)
+    if len(answers) < len(calls):
+        said["function_call"] = _parsable(message["function_call"], calls[-1].fault)
         answers.append({"role": "function", "name": calls[-1].name})
     reports = zip(answers, rejected.reports, strict=True)
     return [said, *(answer | {"content": report} for answer, report in reports)]

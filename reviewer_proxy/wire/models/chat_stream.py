@@ -121,7 +121,7 @@ class ChatStream(StreamReader):
         for delta in lane.deltas:
             for fragment in delta.get("tool_calls") or ():
                 calls.add(fragment)
-            if delta.get("function_call"):
+            if _has_legacy_call(delta):
                 _append(message.setdefault("function_call", {}), delta["function_call"])
             for detail in delta.get("reasoning_details") or ():
                 _add_detail(message.setdefault("reasoning_details", []), detail)
@@ -174,7 +174,7 @@ class _Calls:
 def attempt_of(choice: Json, envelope: Json, lane: int) -> Attempt:
     message = choice["message"]
     made = [_call(each) for each in message.get("tool_calls") or ()]
-    if message.get("function_call"):
+    if _has_legacy_call(message):
         made.append(_call({"function": message["function_call"]}))
     content = message.get("content")
     draft = Draft(tuple(made), content if isinstance(content, str) else None)
@@ -197,7 +197,12 @@ def _call(made: Json) -> Call:
 
 
 def _has_call(delta: Json) -> bool:
-    return bool(delta.get("tool_calls") or delta.get("function_call"))
+    return bool(delta.get("tool_calls") or _has_legacy_call(delta))
+
+
+def _has_legacy_call(message: Json) -> bool:
+    """Some servers send the field with every reply, left blank."""
+    return any((message.get("function_call") or {}).values())
 
 
 def _append(joined: Json, part: Json) -> None:

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue
-from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire.chat import decode
 from reviewer_proxy.wire.models import sse
@@ -44,6 +44,11 @@ class Attempt(msgspec.Struct, frozen=True):
     lane: int = 0
     #: Of a sample: the events that would have been streamed, for the client if it wins.
     preface: bytes = b""
+
+    def unseen_sources(self) -> list[Message]:
+        """Marks calls made by code that runs at the provider, from values that we never see."""
+        callers = ((item.get("caller") or {}).get("type", "direct") for item in self.output)
+        return [Message("assistant", [Part(caller)]) for caller in callers if caller != "direct"]
 
 
 class Reply(msgspec.Struct, frozen=True):

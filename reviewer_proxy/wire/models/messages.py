@@ -48,7 +48,7 @@ class MessagesExchange(Exchange):
         return self.get("temperature") is not None and not self.get("thinking")
 
     def transcript(self, first: Attempt) -> Transcript:
-        return blocks.transcript(self.raw("system"), self.raw("messages"), first.output)
+        return blocks.transcript(self.raw("system"), self.raw("messages"), first)
 
     def catalogue(self, first: Attempt) -> Catalogue:
         return blocks.catalogue(self.raw("tools"), self.raw("messages"))

@@ -10,7 +10,7 @@ from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import ANY_MEMBER, Catalogue
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall, Transcript
 from reviewer_proxy.wire.chat import catalogue_of, decode, transcript_of
-from reviewer_proxy.wire.models.exchange import Json
+from reviewer_proxy.wire.models.exchange import Attempt, Json
 
 _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
@@ -52,16 +52,16 @@ def draft(blocks: Sequence[Json], inputs: Sequence[bytes]) -> Draft:
     return Draft(tuple(calls), "".join(b["text"] for b in blocks if b["type"] == "text") or None)
 
 
-def transcript(system: bytes, messages: bytes, reply: Sequence[Json]) -> Transcript:
+def transcript(system: bytes, messages: bytes, first: Attempt) -> Transcript:
     turns = [
         _Turn("system", decode(system, str | list[_Block], "system")),  # type: ignore[arg-type]
         *decode(messages, list[_Turn], "messages"),
     ]
     converted = [message for turn in turns if turn.content for message in _messages(turn)]
     # What a hosted tool found in this very reply may be where a value came from.
-    if hosted := [Part(block["type"]) for block in reply if block["type"] in _HOSTED_CALLS]:
+    if hosted := [Part(block["type"]) for block in first.output if block["type"] in _HOSTED_CALLS]:
         converted.append(Message("assistant", hosted))
-    return transcript_of(converted)
+    return transcript_of(converted + first.unseen_sources())
 
 
 def catalogue(tools: bytes, messages: bytes) -> Catalogue:

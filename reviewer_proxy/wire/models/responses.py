@@ -85,7 +85,7 @@ class ResponsesExchange(Exchange):
             opening.append(Message("system", [Part("stored prompt")]))
         hosted = (i for i in first.output if items.kind_of(i) != "message" and not items.is_call(i))
         history = self._history
-        messages = [*opening, *history.messages, *items.messages(hosted)]
+        messages = [*opening, *history.messages, *items.messages(hosted), *first.unseen_sources()]
         return transcript_of(messages, whole=history.whole)
 
     def catalogue(self, first: Attempt) -> Catalogue:
