@@ -256,3 +256,15 @@ async def test_an_agent_framework_runs_only_the_corrected_call(start_door, provi
         "You are welcome.",
     )
     assert "paid" in json.dumps(provider.received[-1].json)
+
+
+async def test_a_session_remembers_calls_that_a_stored_conversation_hides(start_door, provider):
+    rule = """[[rules]]\ntool = "refund"\ndeny_if = 'calls.exists(c, c.tool == "refund")'\n"""
+    provider.script = [RIGHT, Turn("Done."), RIGHT]
+    proxy = await start_door(rule)
+    agent = ConversationAgent(proxy.door, False, default_headers={"X-Reviewer-Session": "s"})
+    assert (await agent.say("Refund me.")).calls
+    await agent.say()
+    await proxy.stop()
+    agent.url = (await start_door(rule)).door
+    assert (await agent.say("Again.")).calls == []

@@ -9,7 +9,9 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reviewer_proxy.wire.models import messages_blocks
 from reviewer_proxy.wire.models.chat import ChatExchange
+from reviewer_proxy.wire.models.history import GrowingLists
 from reviewer_proxy.wire.models.messages import MessagesExchange
 from reviewer_proxy.wire.models.responses import ResponsesExchange
 from tests.client import LIMIT_RULE, call, eventually, tool, user
@@ -351,3 +353,11 @@ async def test_oddities_of_real_replies_block_nothing(start_door, provider):
     ):
         provider.script = [canned(body)]
         assert (await ask(proxy, route)).json == body
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b", 'a"}]', ""]), max_size=4), max_size=8))
+def test_a_history_reads_the_same_whatever_was_read_before(conversations):
+    lists = GrowingLists(messages_blocks.history)
+    for texts in conversations:
+        data = json.dumps([user(text) for text in ("x" * 5000, *texts)]).encode()
+        assert lists.read(data) == messages_blocks.history(data)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import msgspec
@@ -85,6 +85,7 @@ class Draft(msgspec.Struct, frozen=True):
         return tuple(call.fingerprint for call in self.calls)
 
 
+@lru_cache(maxsize=1024)
 def canonical_name(name: str) -> str:
     """A tool's name, less the differences that common routers ignore."""
     folded = name.casefold().strip().rstrip(". ")

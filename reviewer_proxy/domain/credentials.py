@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 REDACTED = "[redacted]"
@@ -27,9 +28,14 @@ def redact(arguments: dict[str, Any], also: Collection[str] = ()) -> dict[str, A
     return arguments | hidden if hidden else arguments
 
 
+@lru_cache(maxsize=1024)
+def _is_secret_name(ending: str) -> bool:
+    return bool(_SECRET_NAME.search(ending))
+
+
 def is_secret(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return False
     if name.lower() in _VAGUE_NAMES:
         return "/" not in value and any(not run.isalpha() for run in _LONG_RUN.findall(value[:500]))
-    return bool(_SECRET_NAME.search(name[-20:]))
+    return _is_secret_name(name[-20:])

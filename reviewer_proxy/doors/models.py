@@ -25,7 +25,8 @@ from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models import routes
 from reviewer_proxy.wire.models.chat import ChatExchange
 from reviewer_proxy.wire.models.exchange import BrokenReply, Ending, Exchange, Reply, reading
-from reviewer_proxy.wire.models.responses import UNSEEN, Earlier, ResponsesExchange
+from reviewer_proxy.wire.models.history import History
+from reviewer_proxy.wire.models.responses import ResponsesExchange
 
 _CHAIN_CACHE_BYTES = 64 * 2**20
 _CREDENTIALS = ("Authorization", "api-key", "x-api-key")
@@ -42,8 +43,8 @@ class ModelDoor:
         self._settings = settings
         self._generator = generator
         #: By caller and response id: the history that a provider keeps for its client.
-        self._chains: LRUCache[bytes, Earlier] = LRUCache(
-            _CHAIN_CACHE_BYTES, lambda each: each.size
+        self._chains: LRUCache[bytes, History] = LRUCache(
+            _CHAIN_CACHE_BYTES, lambda each: len(each.encoded) + 1024
         )
 
     def routes(self) -> list[web.RouteDef]:
@@ -95,7 +96,8 @@ class ModelDoor:
         try:
             session = await self._session(request, enforced)
             if isinstance(exchange, ResponsesExchange) and exchange.parent:
-                exchange.earlier = self._chains.get(_chain_key(request, exchange.parent), UNSEEN)
+                key = _chain_key(request, exchange.parent)
+                exchange.earlier = self._chains.get(key, exchange.earlier)
             generation = Generation(upstream.name, exchange, talk, session, review_id)
             if not enforced:
                 released = True

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
@@ -14,8 +13,6 @@ from reviewer_proxy.flows.session import Session
 from reviewer_proxy.knowledge.feedback import explain_withholding
 from reviewer_proxy.telemetry.events import Answered
 from reviewer_proxy.wire.models.exchange import (
-    Attempt,
-    BrokenReply,
     Ending,
     Exchange,
     Json,
@@ -89,8 +86,7 @@ class Generator(msgspec.Struct, frozen=True):
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
         exchange, first, session = generation.exchange, source.attempts[0], generation.session
         with reading():
-            catalogue = exchange.catalogue(first)
-        transcript = _transcript(exchange, first)
+            transcript, catalogue = exchange.transcript(first), exchange.catalogue(first)
         if session:
             self.adviser.sessions.update(session, transcript, catalogue)
         return Proposal(
@@ -105,15 +101,6 @@ class Generator(msgspec.Struct, frozen=True):
             transcript=transcript,
             received=received,
         )
-
-
-def _transcript(exchange: Exchange, first: Attempt) -> Transcript:
-    """The provider understood the history. If we cannot, review goes on as without one."""
-    try:
-        with reading():
-            return exchange.transcript(first)
-    except BrokenReply:
-        return Transcript(whole=False)
 
 
 def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:

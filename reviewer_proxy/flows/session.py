@@ -4,6 +4,8 @@ import asyncio
 import time
 from typing import NamedTuple
 
+import msgspec
+
 from reviewer_proxy.domain.calls import Draft, canonical_name
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.conversation import (
@@ -19,6 +21,7 @@ from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
 
 _OVERHEAD_BYTES = 2048
+_CLIENT_RUNS = ("review", "model")
 
 
 class Turn(NamedTuple):
@@ -39,7 +42,7 @@ class Session:
         self.writing = asyncio.Lock()
         self.approvals = Approvals()
         self._rounds = rounds
-        #: Calls that `/v1/review` approved, which the client may have run.
+        #: Calls released to a client, which may have run them without us.
         self._advised: list[Step] = []
         self._steps: dict[tuple[str, int], Step] = {}
         self._origins: dict[str, tuple[str, int]] = {}
@@ -55,9 +58,12 @@ class Session:
     def conversation(self, transcript: Transcript | None, door: Door) -> Conversation:
         """A snapshot, since a review may outlast the calls that follow it."""
         transcript = transcript or self.transcript
+        seen = Conversation(transcript, tuple(self._steps.values()), self._setbacks.copy())
+        if door not in _CLIENT_RUNS or (transcript.messages and transcript.whole):
+            return seen
         # With no messages to say what became of them, rules must allow that they ran.
-        advised = self._advised if door == "review" and not transcript.messages else ()
-        return Conversation(transcript, (*self._steps.values(), *advised), self._setbacks.copy())
+        unheard = (step for step in self._advised if not seen.saw(step.call))
+        return msgspec.structs.replace(seen, observed=(*self._steps.values(), *unheard))
 
     def open_turn(self, review: Review) -> Turn | None:
         turn = self._turns.get(_turn_key(review))
@@ -86,9 +92,8 @@ class Session:
 
     def _note_release(self, review: Review, draft: Draft) -> None:
         self._turns.pop(_turn_key(review), None)
-        if review.door == "review":
+        if review.door in _CLIENT_RUNS:
             self._advised += [Step(call, UNKNOWN) for call in draft.calls]
-        if review.door in ("review", "model"):
             self._setbacks.clear()  # The client runs it, and we will not hear what it changed.
             return
         self._origins[review.id] = review.backend, review.mark

@@ -39,11 +39,13 @@ class Evidence:
         """Whether the user asked for made-up values."""
         return bool(_INVITATION.search(self._said))
 
+    def quickly_finds(self, value: str) -> bool:
+        self._searches += 1
+        texts = self._quick_texts() if self._searches <= _MOST_SEARCHES else ()
+        return any(_holds(text, value) for text in texts)
+
     def supports(self, identifier: Identifier) -> bool:
         value = identifier.text
-        self._searches += 1
-        if self._searches <= _MOST_SEARCHES and any(_holds(t, value) for t in self._quick_texts()):
-            return True
         folded = value.casefold()
         if folded in self._words:
             return True

@@ -21,7 +21,8 @@ class GroundingCheck(Check):
             return None
         tool = context.catalogue.find(call)
         evidence = Evidence(conversation, before)
-        missing = next((i for i in identifiers(call, tool) if not evidence.supports(i)), None)
+        doubtful = identifiers(call, tool, evidence.quickly_finds)
+        missing = next((each for each in doubtful if not evidence.supports(each)), None)
         if missing is None or not conversation.complete or evidence.invites_invention:
             return None
         problem = f"The value of `{missing.argument}` appears nowhere in the conversation"

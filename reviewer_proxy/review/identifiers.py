@@ -1,7 +1,7 @@
 """Finds the values in a call that must have come from the user or from a tool."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -51,14 +51,18 @@ class Identifier(NamedTuple):
     shape: Shape
 
 
-def identifiers(call: Call, tool: Tool | None) -> Iterator[Identifier]:
+def identifiers(
+    call: Call, tool: Tool | None, is_given: Callable[[str], bool]
+) -> Iterator[Identifier]:
+    """`is_given` is a quick way to pass over the many that are plainly in the conversation."""
     for argument, whole in call.arguments.items():
         declared = tool.argument(argument) if tool else ANY
         # Where a tool's documentation is silent on an argument, it may take anything there.
         if declared is None or (call.method and _is_set_by_code(argument, whole)):
             continue
         for name, value, schema in leaves(whole, argument, declared):
-            if type(value) not in (str, int) or not (found := _recognise(name, str(value))):
+            found = _recognise(name, str(value)) if type(value) in (str, int) else None
+            if found is None or is_given(found.text):
                 continue
             described = str(schema.get("description") or declared.get("description") or "")
             if _is_offered(found.text, schema, f"{described}. {tool.description if tool else ''}"):
@@ -117,8 +121,9 @@ def _is_agents_own(name: str, description: str, call: Call) -> bool:
     if about & _AGENTS_OWN and about.isdisjoint(tool):
         return True
     # `add_item_to_order` creates no order, and `create_order_note` only a note.
-    phrase = re.sub(r"_(post|put)$", "", "_".join(words(call.name))) if call.method else ""
-    phrase = phrase or "_".join(words(call.name))
+    phrase = "_".join(words(call.name))
+    if call.method:
+        phrase = phrase.removesuffix(f"_{call.method.lower()}")  # As FastAPI names operations.
     created = re.split(r"_(?:to|for|from|in|on)_", phrase)[0].split("_")[-1]
     to_collection = call.method == "POST" and re.search(r"(^|/)[a-z]+s$", call.name)
     creates = tool & _CREATING or call.method == "PUT" or to_collection

@@ -1,5 +1,7 @@
 """Prometheus counters and histograms. Every label value comes from the config or the code."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
 from reviewer_proxy.telemetry.events import Answered, Event, Forwarded, ModelAsked, Reviewed
@@ -11,6 +13,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
         ProcessCollector(registry=self.registry)
         self._decisions = self._counter(
             "decisions", "Reviews by their decision.", "tool", "reviewer", "decision", "mode"
@@ -35,17 +38,19 @@ class Metrics:
     def observe(self, event: Event) -> None:
         match event:
             case Reviewed(review, verdict, tool):
-                self._decisions.labels(tool, verdict.reviewer, verdict.decision, review.mode).inc()
+                self._series(
+                    self._decisions, tool, verdict.reviewer, verdict.decision, review.mode
+                ).inc()
                 self._review.observe(review.seconds)
                 if verdict.decision != "unavailable":
                     self._rounds.observe(review.round)
                 elif review.choice is not None and review.mode == "enforce":
                     self._unreviewed.labels(tool).inc()
             case Answered(door, seconds):
-                self._added.labels(door).observe(seconds)
+                self._series(self._added, door).observe(seconds)
             case Forwarded(backend, result):
-                self._calls.labels(backend, result.outcome.state).inc()
-                self._backend.labels(backend).observe(result.seconds)
+                self._series(self._calls, backend, result.outcome.state).inc()
+                self._series(self._backend, backend).observe(result.seconds)
             case ModelAsked(role, failure):
                 self._requests.labels(role, "failed" if failure else "ok").inc()
                 self._tokens.labels(role, "input").inc(event.input_tokens)

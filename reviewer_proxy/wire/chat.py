@@ -141,11 +141,6 @@ def read_transcript(data: bytes, *, whole: bool = True) -> Transcript:
     return Transcript(messages, whole, Verbatim(data))
 
 
-def transcript_of(messages: list[Message], *, whole: bool = True) -> Transcript:
-    """For messages from another API, which are stored in this form too."""
-    return Transcript(messages, whole, Verbatim(msgspec.json.encode(messages)))
-
-
 def catalogue_of(definitions: Iterable[Definition]) -> Catalogue:
     return read_catalogue(msgspec.json.encode([_Definition(*each) for each in definitions]))
 

@@ -68,7 +68,11 @@ class Api:
         for operation in routes:
             if found := operation.pattern.fullmatch(path):
                 values = dict(zip(PLACEHOLDER.findall(operation.path), found.groups(), strict=True))
-                rivals = (other for other in routes if other.pattern.fullmatch(path))
+                rivals = (
+                    other
+                    for other in routes
+                    if other is not operation and other.pattern.fullmatch(path)
+                )
                 if not all(map(operation.outranks, rivals)):
                     raise BadInput("the path fits two operations, and routers differ on which wins")
                 if path == operation.fill(values):

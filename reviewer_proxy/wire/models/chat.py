@@ -16,9 +16,11 @@ from reviewer_proxy.wire.models.exchange import (
     Reply,
     StreamReader,
 )
+from reviewer_proxy.wire.models.history import GrowingLists, History
 
 # Some servers need their reasoning back, and others refuse any field that they do not know.
 _SENT_BACK = ("content", "reasoning", "reasoning_content", "reasoning_details", "extra_content")
+_HISTORIES = GrowingLists(lambda data: History(read_transcript(data).messages, data[1:-1].strip()))
 
 
 class ChatExchange(Exchange):
@@ -34,7 +36,7 @@ class ChatExchange(Exchange):
         return self.get("reasoning_effort") in (None, "none")
 
     def transcript(self, first: Attempt) -> Transcript:
-        return read_transcript(self.raw("messages"))
+        return self.history.transcript()
 
     def catalogue(self, first: Attempt) -> Catalogue:
         tools = self.raw("tools")
@@ -67,6 +69,9 @@ class ChatExchange(Exchange):
 
     def error_event(self, error: Json) -> bytes:
         return sse.event(error, named=False)
+
+    def _read_history(self) -> History:
+        return _HISTORIES.read(self.raw("messages"))
 
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
         choices = enumerate(reply.get("choices") or ())

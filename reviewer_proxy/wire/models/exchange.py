@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire.chat import decode
 from reviewer_proxy.wire.models import sse
+from reviewer_proxy.wire.models.history import History
 
 Json = dict[str, Any]
 
@@ -139,6 +141,15 @@ class Exchange(ABC):
         start, more = self.raw(name)[:-1], msgspec.json.encode(items)[1:]
         return Raw(start + (b"," if items and start[1:].strip() else b"") + more)
 
+    @cached_property
+    def history(self) -> History:
+        """The provider understood it. If we cannot, review goes on as without one."""
+        try:
+            with reading():
+                return self._read_history()
+        except BrokenReply:
+            return History(whole=False)
+
     def read(self, body: bytes) -> Reply:
         with reading():
             reply = msgspec.json.decode(body, type=Json)
@@ -200,6 +211,9 @@ class Exchange(ABC):
 
     @abstractmethod
     def error_event(self, error: Json) -> bytes: ...
+
+    @abstractmethod
+    def _read_history(self) -> History: ...
 
     @abstractmethod
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]: ...

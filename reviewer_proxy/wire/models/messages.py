@@ -17,8 +17,10 @@ from reviewer_proxy.wire.models.exchange import (
     Reply,
     StreamReader,
 )
+from reviewer_proxy.wire.models.history import GrowingLists, History
 from reviewer_proxy.wire.models.messages_stream import MessagesStream
 
+_HISTORIES = GrowingLists(blocks.history)
 _EXPLAINED = {"stop_reason": "end_turn", "stop_sequence": None}
 
 
@@ -48,10 +50,11 @@ class MessagesExchange(Exchange):
         return self.get("temperature") is not None and not self.get("thinking")
 
     def transcript(self, first: Attempt) -> Transcript:
-        return blocks.transcript(self.raw("system"), self.raw("messages"), first)
+        sources = blocks.hosted_sources(first) + first.unseen_sources()
+        return self.history.transcript(blocks.system_messages(self.raw("system")), sources)
 
     def catalogue(self, first: Attempt) -> Catalogue:
-        return blocks.catalogue(self.raw("tools"), self.raw("messages"))
+        return blocks.catalogue(self.raw("tools"), self.history.tools)
 
     def stream_reader(self, after: Attempt | None = None) -> StreamReader:
         return MessagesStream(after)
@@ -104,6 +107,9 @@ class MessagesExchange(Exchange):
 
     def error_event(self, error: Json) -> bytes:
         return sse.event(error | {"type": "error"})
+
+    def _read_history(self) -> History:
+        return _HISTORIES.read(self.raw("messages"))
 
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
         if not isinstance(reply.get("content"), list):

@@ -8,9 +8,10 @@ import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import ANY_MEMBER, Catalogue
-from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall, Transcript
-from reviewer_proxy.wire.chat import catalogue_of, decode, transcript_of
+from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
+from reviewer_proxy.wire.chat import Definition, catalogue_of, decode
 from reviewer_proxy.wire.models.exchange import Attempt, Json
+from reviewer_proxy.wire.models.history import History
 
 _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
@@ -26,6 +27,7 @@ class _Block(msgspec.Struct, gc=False):
     tool_use_id: str | None = None
     content: Any = None
     is_error: bool | None = None
+    tool: Any = None
 
 
 class _Turn(msgspec.Struct, gc=False):
@@ -52,42 +54,40 @@ def draft(blocks: Sequence[Json], inputs: Sequence[bytes]) -> Draft:
     return Draft(tuple(calls), "".join(b["text"] for b in blocks if b["type"] == "text") or None)
 
 
-def transcript(system: bytes, messages: bytes, first: Attempt) -> Transcript:
-    turns = [
-        _Turn("system", decode(system, str | list[_Block], "system")),  # type: ignore[arg-type]
-        *decode(messages, list[_Turn], "messages"),
-    ]
-    converted = [message for turn in turns if turn.content for message in _messages(turn)]
-    # What a hosted tool found in this very reply may be where a value came from.
-    if hosted := [Part(block["type"]) for block in first.output if block["type"] in _HOSTED_CALLS]:
-        converted.append(Message("assistant", hosted))
-    return transcript_of(converted + first.unseen_sources())
+def history(messages: bytes) -> History:
+    turns = decode(messages, list[_Turn], "messages")
+    blocks = (b for turn in turns if isinstance(turn.content, list) for b in turn.content)
+    added = (b.tool.get("definition") for b in blocks if b.type == "tool_addition")
+    converted = (message for turn in turns if turn.content for message in _messages(turn))
+    return History.of(converted, map(_definition, filter(None, added)))
 
 
-def catalogue(tools: bytes, messages: bytes) -> Catalogue:
-    if b'"tool_addition"' not in messages:
+def system_messages(system: bytes) -> Iterator[Message]:
+    content = decode(system, str | list[_Block], "system")  # type: ignore[arg-type]
+    return _messages(_Turn("system", content))
+
+
+def hosted_sources(first: Attempt) -> list[Message]:
+    """What a hosted tool found in this very reply may be where a value came from."""
+    kinds = (block["type"] for block in first.output)
+    return [Message("assistant", [Part(kind)]) for kind in kinds if kind in _HOSTED_CALLS]
+
+
+def catalogue(tools: bytes, added: Sequence[Definition] = ()) -> Catalogue:
+    if not added:
         return _declared(tools)
-    turns = (turn["content"] for turn in decode(messages, list[Json]))
-    blocks = (block for content in turns if isinstance(content, list) for block in content)
-    added = [b["tool"].get("definition") for b in blocks if b["type"] == "tool_addition"]
-    return _catalogue([*decode(tools, list[Json], "tools"), *filter(None, added)])
+    return catalogue_of([*map(_definition, decode(tools, list[Json], "tools")), *added])
 
 
 @lru_cache(maxsize=64)
 def _declared(tools: bytes) -> Catalogue:
-    return _catalogue(decode(tools, list[Json], "tools"))
+    return catalogue_of(map(_definition, decode(tools, list[Json], "tools")))
 
 
-def _catalogue(tools: list[Json]) -> Catalogue:
+def _definition(tool: Json) -> Definition:
     """A built-in tool has a name and no schema, and a toolset has only its family."""
-    return catalogue_of(
-        (
-            tool.get("name") or f"{tool.get('type', '').partition('_toolset')[0]}.{ANY_MEMBER}",
-            tool.get("description"),
-            tool.get("input_schema"),
-        )
-        for tool in tools
-    )
+    name = tool.get("name") or f"{tool.get('type', '').partition('_toolset')[0]}.{ANY_MEMBER}"
+    return name, tool.get("description"), tool.get("input_schema")
 
 
 def _messages(turn: _Turn) -> Iterator[Message]:

@@ -3,14 +3,14 @@
 import base64
 import secrets
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import msgspec
 
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.wire.chat import Definition, catalogue_of, decode, transcript_of
+from reviewer_proxy.wire.chat import catalogue_of, decode
 from reviewer_proxy.wire.models import responses_items as items
 from reviewer_proxy.wire.models import sse
 from reviewer_proxy.wire.models.exchange import (
@@ -22,23 +22,13 @@ from reviewer_proxy.wire.models.exchange import (
     Reply,
     StreamReader,
 )
+from reviewer_proxy.wire.models.history import GrowingLists, History
 from reviewer_proxy.wire.models.responses_stream import TERMINAL, ResponsesStream
 
 # The provider has never seen an explanation that the proxy wrote, so its ids are told apart.
 _OUR_RESPONSE, _OUR_MESSAGE = "resp_rp_", "msg_rp_"
 _NOT_RUN = "This call was not approved and did not run."
-
-
-class Earlier(msgspec.Struct, frozen=True):
-    """What a provider keeps behind a response or conversation id, as far as the proxy saw it."""
-
-    messages: list[Message] = []
-    tools: list[Definition] = []
-    whole: bool = True
-    size: int = 0
-
-
-UNSEEN = Earlier(whole=False)
+_HISTORIES = GrowingLists(lambda data: _converted(decode(data, list[Json])))
 
 
 class ResponsesExchange(Exchange):
@@ -50,7 +40,7 @@ class ResponsesExchange(Exchange):
         )
         #: The id that the client continues from. The door sets `earlier` to what lies behind it.
         self.parent = str(self.conversation or self.get("previous_response_id") or "")
-        self.earlier = UNSEEN if self.parent else Earlier()
+        self.earlier = History(whole=not self.parent)
         if self.parent.startswith(_OUR_RESPONSE) or _OUR_MESSAGE.encode() in body:
             super().__init__(self._without_our_ids())
 
@@ -84,28 +74,26 @@ class ResponsesExchange(Exchange):
         if self.get("prompt"):
             opening.append(Message("system", [Part("stored prompt")]))
         hosted = (i for i in first.output if items.kind_of(i) != "message" and not items.is_call(i))
-        history = self._history
-        messages = [*opening, *history.messages, *items.messages(hosted), *first.unseen_sources()]
-        return transcript_of(messages, whole=history.whole)
+        return self.history.transcript(opening, [*items.messages(hosted), *first.unseen_sources()])
 
     def catalogue(self, first: Attempt) -> Catalogue:
         tools = self.raw("tools")
-        added = [*self._history.tools, *items.added_definitions(first.output)]
+        added = [*self.history.tools, *items.added_definitions(first.output)]
         known = _declared(tools)
         if added:
             known = catalogue_of([*items.definitions(decode(tools, list[Json])), *added])
-        more_elsewhere = not self._history.whole and (
+        more_elsewhere = not self.history.whole and (
             not known.tools or "tool_search" in known.tools
         )
         if more_elsewhere or self.get("prompt"):
             return msgspec.structs.replace(known, closed=False)
         return known
 
-    def afterwards(self, ending: Ending) -> tuple[str, Earlier]:
+    def afterwards(self, ending: Ending) -> tuple[str, History]:
         """The id that the client will continue from, and what lies behind it."""
         response = self._response(ending)
         output = response["output"] if ending.explanation else ending.attempt.output
-        return str(self.conversation or response.get("id")), _extend(self._history, output, 1024)
+        return str(self.conversation or response.get("id")), self.history + _converted(output)
 
     def loose_ends(self, attempt: Attempt) -> list[Json]:
         """Answers to withheld calls. A stored conversation refuses to go on without them."""
@@ -151,9 +139,10 @@ class ResponsesExchange(Exchange):
         given = self.get("input") or []
         return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
-    @cached_property
-    def _history(self) -> Earlier:
-        return _extend(self.earlier, self._input, len(self.raw("input")))
+    def _read_history(self) -> History:
+        given = self.raw("input")
+        more = _HISTORIES.read(given) if given.startswith(b"[") else _converted(self._input)
+        return self.earlier + more if self.parent else more
 
     def _answered(self, rejected: Rejected) -> list[Json]:
         """The draft whole, since reasoning may not be parted from what follows it."""
@@ -214,13 +203,9 @@ def _declared(tools: bytes) -> Catalogue:
     return catalogue_of(items.definitions(decode(tools, list[Json], "tools")))
 
 
-def _extend(earlier: Earlier, more: list[Json], size: int) -> Earlier:
-    return Earlier(
-        messages=[*earlier.messages, *items.messages(more)],
-        tools=[*earlier.tools, *items.added_definitions(more)],
-        whole=earlier.whole and items.ELSEWHERE.isdisjoint(map(items.kind_of, more)),
-        size=earlier.size + size,
-    )
+def _converted(given: list[Json]) -> History:
+    whole = items.are_whole(given)
+    return History.of(items.messages(given), items.added_definitions(given), whole=whole)
 
 
 def _answers(calls: list[tuple[str, str]]) -> list[Json]:

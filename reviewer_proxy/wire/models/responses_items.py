@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import msgspec
-
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import ANY_MEMBER
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
@@ -16,8 +14,7 @@ _QUIET = {"reasoning", "reasoning_deadline", "current_time_reminder", "configura
 _QUIET |= {"additional_tools", "mcp_list_tools", "tool_search_output", "mcp_approval_response"}
 _HOSTED = {"web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "program"}
 _HOSTED |= {"image_generation_call", "clock_call"}
-#: Items that stand for history which the proxy cannot see.
-ELSEWHERE = {"compaction", "item_reference"}
+_ELSEWHERE = {"compaction", "item_reference"}
 _BOOKKEEPING = ("type", "id", "call_id", "status", "caller", "created_by", "execution")
 
 
@@ -25,11 +22,16 @@ def kind_of(item: Json) -> str:
     return item.get("type") or ("message" if "role" in item else "item_reference")
 
 
+def are_whole(items: Sequence[Json]) -> bool:
+    """Whether none of them stands for history that the proxy cannot see."""
+    return _ELSEWHERE.isdisjoint([item.get("type") or kind_of(item) for item in items])
+
+
 def is_call(item: Json) -> bool:
     kind = kind_of(item)
     if kind == "message" or kind.endswith("_output"):
         return False
-    if kind in _QUIET or kind in _HOSTED or kind in ELSEWHERE:
+    if kind in _QUIET or kind in _HOSTED or kind in _ELSEWHERE:
         return False
     if kind == "shell_call":
         return bool((item.get("environment") or {}).get("type") != "container_reference")
@@ -73,8 +75,14 @@ def reference(item: Json) -> tuple[str, str]:
 
 def messages(items: Iterable[Json]) -> Iterator[Message]:
     for item in items:
-        kind = kind_of(item)
-        if kind == "message":
+        kind = item.get("type") or kind_of(item)
+        # The commonest kinds come first and go the short way, since histories are long.
+        if kind == "function_call":
+            function = Function(item["name"], item.get("arguments"))
+            yield Message("assistant", None, [ToolCall(item.get("call_id"), function)])
+        elif kind == "function_call_output" and type(item["output"]) is str:
+            yield Message("tool", item["output"], None, item.get("call_id"))
+        elif kind == "message":
             yield _message(item)
         elif kind in _QUIET:
             continue
@@ -103,8 +111,8 @@ def definitions(tools: Iterable[Json], prefix: str = "") -> Iterator[Definition]
 
 def added_definitions(items: Iterable[Json]) -> Iterator[Definition]:
     """Tools that arrived as items: by tool search, as additions, or from an MCP server."""
-    for item in items:
-        tools = item.get("tools")
+    for item in [each for each in items if "tools" in each]:
+        tools = item["tools"]
         if isinstance(tools, dict):
             tools = tools.get("add") or tools.get("replace")
         if isinstance(tools, list):
@@ -128,6 +136,8 @@ def _message(item: Json) -> Message:
 
 
 def _content(content: Any) -> str | list[Part]:
+    if isinstance(content, str):
+        return content
     if isinstance(content, list) and all("type" in part for part in content):
         return [Part(part["type"], part.get("text", part.get("refusal"))) for part in content]
-    return content if isinstance(content, str) else msgspec.json.encode(content).decode()
+    return json_text(content)

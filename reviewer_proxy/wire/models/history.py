@@ -1,0 +1,73 @@
+"""A client's history in the form that review reads, converted once however often it is sent."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+
+import msgspec
+from cachetools import LRUCache
+
+from reviewer_proxy.domain.conversation import Message, Transcript
+from reviewer_proxy.domain.verbatim import Verbatim
+from reviewer_proxy.wire.chat import Definition
+
+_CACHE_BYTES = 64 * 2**20
+_OPENING_BYTES = 4096
+_MOST_PER_OPENING = 64
+
+
+class History(msgspec.Struct, frozen=True):
+    messages: Sequence[Message] = ()
+    #: The messages as JSON, less the brackets: what the store keeps.
+    encoded: bytes = b""
+    #: Tools that were added along the way.
+    tools: Sequence[Definition] = ()
+    #: False if some of it is with the provider, where the proxy cannot see it.
+    whole: bool = True
+
+    @classmethod
+    def of(
+        cls, messages: Iterable[Message], tools: Iterable[Definition] = (), *, whole: bool = True
+    ) -> "History":
+        listed = list(messages)
+        return cls(listed, msgspec.json.encode(listed)[1:-1], list(tools), whole)
+
+    def __add__(self, more: "History") -> "History":
+        return History(
+            [*self.messages, *more.messages],
+            b",".join(filter(None, (self.encoded, more.encoded))),
+            [*self.tools, *more.tools],
+            self.whole and more.whole,
+        )
+
+    def transcript(
+        self, before: Iterable[Message] = (), after: Iterable[Message] = ()
+    ) -> Transcript:
+        parts = (History.of(before), self, History.of(after))
+        messages = [message for part in parts for message in part.messages]
+        encoded = b",".join(part.encoded for part in parts if part.encoded)
+        return Transcript(messages, self.whole, Verbatim(b"[%s]" % encoded))
+
+
+class GrowingLists:
+    """Converts a JSON list. Where it extends one seen lately, only the new items are read."""
+
+    def __init__(self, convert: Callable[[bytes], History]) -> None:
+        self._convert = convert
+        self._by_opening: LRUCache[bytes, list[tuple[bytes, History]]] = LRUCache(
+            _CACHE_BYTES, lambda seen: sum(len(data) for data, _ in seen)
+        )
+
+    def read(self, data: bytes) -> History:
+        if len(data) <= _OPENING_BYTES:
+            return self._convert(data)
+        opening, others, history = data[:_OPENING_BYTES], [], None
+        for earlier, converted in self._by_opening.get(opening, ()):
+            items = memoryview(earlier)[:-1]
+            if history is None and data.startswith(b",", len(items)) and data.startswith(items):
+                history = converted + self._convert(b"[" + data[len(earlier) :])
+            else:
+                others.append((earlier, converted))
+        history = history or self._convert(data)
+        with contextlib.suppress(ValueError):  # It is larger than the whole cache.
+            self._by_opening[opening] = [(data, history), *others[:_MOST_PER_OPENING]]
+        return history
