@@ -8,6 +8,7 @@ from reviewer_proxy.flows import approvals
 from tests.client import call
 from tests.provider import calling
 from tests.sdk_agents import ChatAgent
+from tests.test_model_wire import canned
 
 ONLY_APPROVED = "require_approval = true"
 
@@ -78,3 +79,16 @@ async def test_an_approval_expires(start_door, approve, monkeypatch):
     later = time.time() + 301
     monkeypatch.setattr(approvals.time, "time", lambda: later)
     assert (await proxy.call("refund", "ann", amount=5)).status == 403
+
+
+async def test_an_approval_is_no_wider_than_its_call(start_door, provider):
+    choices = [{"index": n, "message": {"tool_calls": [call("refund")]}} for n in range(3)]
+    elsewhere = {"type": "function_call", "call_id": "c", "namespace": "sandbox", "name": "wipe"}
+    provider.script = [canned({"choices": choices}), canned({"output": [elsewhere]})]
+    proxy = await start_door(shop=ONLY_APPROVED)
+    for route in ("chat/completions", "responses"):
+        body = {"tools": [{"name": "refund"}, {"name": "wipe"}]}
+        reply = await proxy.send("POST", f"/models/m/v1/{route}", "ann", json=body)
+        assert (await proxy.record(reply.id))["decision"] == "approve"
+    statuses = [(await proxy.call(name, "ann")).status for name in ("refund", "refund", "wipe")]
+    assert statuses == [200, 403, 403]

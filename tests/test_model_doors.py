@@ -175,6 +175,13 @@ async def test_a_stored_conversation_is_never_sampled(start_door, provider):
     assert len(provider.received) == 2
 
 
+async def test_samples_that_were_cut_off_do_not_outvote_a_call(start_door, provider):
+    cut = {"choices": [{"message": {"role": "assistant"}, "finish_reason": "length"}]}
+    provider.script = [RIGHT, lambda _: web.json_response(cut)]
+    proxy = await start_door('[review]\nstrategy = "select"')
+    assert (await ChatAgent(proxy.door, False).say("Hi")).calls == [("refund", {"amount": 5})]
+
+
 @every_api
 @streamed_or_not
 async def test_unreadable_arguments_and_unknown_tools_are_retried(

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import openai
 import pytest
@@ -261,6 +262,8 @@ async def test_built_in_tools_are_known_by_their_type_and_hosted_ones_pass(start
         ("POST", "/v1/messages/count_tokens", {}, True),
         ("POST", "/v1/conversations", {}, True),
         ("DELETE", "/v1/responses/resp_1", None, True),
+        ("GET", "/v1/videos/v/content", None, True),
+        ("GET", "/v1/containers/c/files/f/content", None, True),
         ("POST", "/mine/ping", {}, True),
         ("POST", "/v1/responses", {"background": True}, False),
         ("POST", "/v1/messages", {"thread": {"type": "create"}}, False),
@@ -361,3 +364,103 @@ def test_a_history_reads_the_same_whatever_was_read_before(conversations):
     for texts in conversations:
         data = json.dumps([user(text) for text in ("x" * 5000, *texts)]).encode()
         assert lists.read(data) == messages_blocks.history(data)
+
+
+@pytest.mark.parametrize("route", ["messages", "responses"])
+async def test_streams_of_compatible_servers_pass(start_door, provider, route):
+    provider.script = [Turn("Hi.", (("refund", '{"amount": 1}'), ("refund", '{"amount": 2}')))]
+    proxy = await start_door()
+    usual = (await ask(proxy, route, stream=True)).body
+    theirs = re.sub(rb'"output_index": \d+, ', b"", usual) + b"data: [DONE]\n\n"
+    provider.script = [canned(theirs.replace(b'"H"', rb'"\ud83d"'))]
+    assert (await ask(proxy, route, stream=True)).body == theirs.replace(b'"H"', rb'"\ud83d"')
+
+
+async def test_calls_without_ids_or_repeated_in_a_message_come_out_once_each(start_door, provider):
+    one, two = (call("refund", amount=amount) | {"id": ""} for amount in (1, 2))
+    closing = delta(finish="tool_calls") | {"message": {"content": "Hi.", "tool_calls": [one, two]}}
+    deltas = ({"role": "assistant", "content": "Hi."}, {"tool_calls": [one]}, {"tool_calls": [two]})
+    provider.script = [canned(chat_stream(*([delta(**each)] for each in deltas), [closing]))]
+    [choice] = await helper_choices(await start_door())
+    arguments = [each.function.arguments for each in choice.message.tool_calls]
+    assert (choice.message.content, arguments) == ("Hi.", ['{"amount": 1}', '{"amount": 2}'])
+
+
+async def test_a_retried_call_keeps_the_signature_that_is_tied_to_it(start_door, provider):
+    def signed(name):
+        thought = {"type": "reasoning.text", "index": 0, "text": "Hm."}
+        signature = {
+            "type": "reasoning.encrypted",
+            "index": 1,
+            "id": "call_1",
+            "data": f"for-{name}",
+        }
+        made = delta(tool_calls=[call(name) | {"index": 0}], reasoning_details=[signature])
+        return canned(chat_stream([delta(reasoning_details=[thought])], [made]))
+
+    provider.script = [signed("wipe"), signed("refund")]
+    body = (await ask(await start_door(WIPE_RULE), "chat/completions", stream=True)).body
+    assert (b"for-refund" in body, b"for-wipe" in body, body.count(b"Hm.")) == (True, False, 1)
+    assert b"for-wipe" in provider.received[1].body
+    assert b'"choices":[]' not in body
+
+
+async def test_a_response_that_fails_in_mid_call_gives_its_own_error(start_door, provider):
+    failed = {"output": [], "error": {"code": "rate_limit_exceeded", "message": "Slow down."}}
+    events = [{"type": "response.output_item.added", "output_index": 0, "item": ITEM}]
+    events.append({"type": "response.failed", "response": failed})
+    provider.script = [canned(b"".join(map(frame, events)))]
+    body = (await ask(await start_door(), "responses", stream=True)).body
+    assert b"rate_limit_exceeded" in body
+    assert b"wipe" not in body
+
+
+async def test_a_computer_action_is_answered_though_it_takes_no_text(start_door, provider):
+    action = {"type": "computer_call", "call_id": "c", "action": {"type": "click"}}
+    provider.script = [canned({"id": "r", "output": [action]})]
+    proxy = await start_door(DENY_ALL.replace("rounds = 0", "rounds = 1"))
+    explained = (await ask(proxy, "responses", tools=[{"type": "computer"}])).json
+    kinds = [item.get("type") or item["role"] for item in provider.received[1].json["input"]]
+    assert kinds == ["user", "computer_call", "computer_call_output", "user"]
+    await proxy.send(
+        "POST", "/models/m/v1/responses/compact", json={"previous_response_id": explained["id"]}
+    )
+    sent = provider.received[-1].json
+    assert (sent["previous_response_id"], sent["input"][0]["call_id"]) == ("r", "c")
+
+
+async def test_rules_see_failures_namespaces_and_dropped_history(start_door, provider):
+    rule = """[[rules]]\ntool = "refund"\ndeny_if = '!calls.exists(c, c.tool == "a.b" && c.ok)'\n"""
+    provider.script = [canned({"content": [BLOCK | {"name": "refund"}]})]
+    proxy = await start_door(f"[review]\nrounds = 0\n{rule}")
+
+    async def passes(opening="text", **result):
+        made = {"role": "assistant", "content": [BLOCK | {"name": "b", "toolset_name": "a"}]}
+        answer = {"type": "tool_result", "tool_use_id": "t", "content": "log " * 999} | result
+        messages = [user([{"type": opening, "text": "Hi"}]), made, user([answer])]
+        return (await ask(proxy, "messages", messages=messages)).json["content"][0][
+            "type"
+        ] != "text"
+
+    assert [await passes(), await passes(is_error=True), await passes("compaction")] == [1, 0, 0]
+
+
+async def test_a_namespaced_tool_can_be_enforced_by_its_full_name(start_door, provider):
+    enforced = '[[review.tools]]\ntool = "crm.*"\nmode = "enforce"\n'
+    provider.script = [canned({"output": [ITEM | {"namespace": "crm"}]})]
+    proxy = await start_door(f'[review]\nmode = "shadow"\n{enforced}')
+    assert (await ask(proxy, "responses")).json["output"][0]["type"] == "message"
+
+
+async def test_hanging_up_during_a_retry_still_leaves_the_record(start_door, provider):
+    async def retried():
+        return provider.received[1:]
+
+    provider.script = [WRONG]
+    provider.pace = lambda _: asyncio.sleep(30 * len(provider.received[1:]))
+    proxy = await start_door(LIMIT_RULE)
+    body = REQUESTS["messages"] | {"stream": True}
+    response = await proxy.http.post(f"{proxy.door}/v1/messages", json=body)
+    await eventually(retried)
+    response.close()
+    await eventually(lambda: proxy.metric("decisions_total", decision="deny"))

@@ -84,6 +84,8 @@ async def _replay(
     if models and not cases:
         raise SetupError(f"no case has a labelled draft by the model {models[0]}")
     total = cases + sum(1 for path in files for _ in read_examples(path))
+    if not total:
+        raise SetupError("the files hold no labelled draft that makes a call")
     concurrency = config.reviewer.concurrency if config.reviewer else 1
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     async with app.open_reviewers(config) as (chain, strategies, handlings, *_):

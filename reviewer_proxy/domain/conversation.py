@@ -13,15 +13,15 @@ from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.domain.verdict import Verdict
 
 
-class Function(msgspec.Struct, frozen=True, gc=False):
+class Function(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     arguments: str | dict[str, Any] | None = None
+    namespace: str | None = None
 
     def as_call(self) -> Call:
         given = self.arguments or ""
-        return Call.parse(
-            self.name, given.encode() if isinstance(given, str) else msgspec.json.encode(given)
-        )
+        text = given.encode() if isinstance(given, str) else msgspec.json.encode(given)
+        return Call.parse(self.name, text, self.namespace or "")
 
 
 class ToolCall(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
@@ -48,6 +48,12 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: Function | None = None
+    #: Of a result, where the API that it came through can say so.
+    is_error: bool | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.of_message(self.text, bool(self.is_error))
 
     @property
     def text(self) -> str:
@@ -100,8 +106,7 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
     def mark(self) -> int:
         """Changes when the user speaks or a call succeeds, and not when one fails."""
         users = [m.text for m in self.messages if m.role not in ("assistant", "tool")]
-        results = (message.text for message in self.messages if message.role == "tool")
-        successes = sum(Outcome.of_message(text).state == "ok" for text in results)
+        successes = sum(m.outcome.state == "ok" for m in self.messages if m.role == "tool")
         return zlib.crc32(msgspec.json.encode([users, successes]))
 
     @cached_property
@@ -118,7 +123,7 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
                 return
             for call in reversed(message.tool_calls or ()):
                 if (result := results.pop(call.id, None)) and (made := call.as_call()):
-                    yield Step(made, Outcome.of_message(result.text))
+                    yield Step(made, result.outcome)
 
 
 NO_TRANSCRIPT = Transcript()

@@ -46,9 +46,9 @@ class Outcome(msgspec.Struct, frozen=True):
         return cls("failed", status, text, POLL_SECONDS if may_be_polling else MEMORY_SECONDS)
 
     @classmethod
-    def of_message(cls, text: str) -> Self:
+    def of_message(cls, text: str, is_error: bool) -> Self:
         """Read a tool message of a conversation, which has no status to go by."""
-        if len(text) > _ERROR_LENGTH or not _reports_error(text):
+        if not (is_error or (len(text) <= _ERROR_LENGTH and _reports_error(text))):
             return cls("ok", None, text)
         if _sounds_passing(text):
             return cls("unknown", None, text)

@@ -76,6 +76,10 @@ class ModelDoor:
             exchange = None
         if exchange:
             return await self._generate(request, upstream, outgoing, exchange, enforced)
+        if route.endswith(("/responses/compact", "/responses/input_tokens")):
+            with contextlib.suppress(BadInput):  # They may hold ids that only the proxy knows.
+                body = ResponsesExchange(outgoing.body).body
+                outgoing = msgspec.structs.replace(outgoing, body=body)
         relay = Relay(request, outgoing, upstream, keep_bytes=0)
         await relay.send("")
         assert relay.response is not None

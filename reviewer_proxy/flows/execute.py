@@ -79,7 +79,7 @@ def _with_approval(proposal: Proposal) -> Proposal:
     [draft] = proposal.drafts
     tools = (proposal.catalogue.find(call) for call in draft.calls)
     documented = all(tool and tool.method for tool in tools)
-    if approval := proposal.session.approvals.take(draft, documented=documented):
+    if approval := proposal.session.approvals.take(draft, proposal.backend, documented=documented):
         return msgspec.structs.replace(
             proposal, approval=approval.verdict, transcript=approval.transcript
         )

@@ -76,11 +76,15 @@ class Generator(msgspec.Struct, frozen=True):
     ) -> Ending:
         proposal = self._propose(generation, source, received)
         review = await self.adviser.review(proposal)
+        if source.failure:
+            raise source.failure
         if review.released is None:
             return _unreleased(generation.exchange, source, review)
         await self.adviser.secure(review, proposal)
         if proposal.session and proposal.transcript:
-            proposal.session.approvals.grant(review, proposal.transcript)
+            proposal.session.approvals.grant(
+                review, proposal.transcript, alternative=source.attempts[0].lane > 0
+            )
         return Ending(source.attempts[review.released], retried=bool(source.rejected))
 
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
@@ -105,8 +109,6 @@ class Generator(msgspec.Struct, frozen=True):
 
 def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:
     assert review.verdict
-    if source.failure:
-        raise source.failure
     if review.verdict.decision == "unavailable":
         raise Withheld(503, "reviewer_unavailable", review.verdict.feedback)
     # Samples were never streamed, so an explanation follows on from the first draft.

@@ -36,7 +36,7 @@ class Redrafts:
         #: What the drafts after the first have cost.
         self.usage: Json = {}
         #: Kept and not raised, so that the drafts so far still get their record.
-        self.failure: ModelFailed | None = None
+        self.failure: BaseException | None = None
 
     async def next(self, rejection: Verdict | None) -> Draft | None:
         last = self.attempts[-1]
@@ -47,7 +47,7 @@ class Redrafts:
         self.rejected.append(Rejected(last, describe_attempt(last.draft, rejection)))
         try:
             reply = await self._model.ask(self._exchange.retry(self.rejected), last, live=True)
-        except ModelFailed as failure:
+        except (ModelFailed, ConnectionError, asyncio.CancelledError) as failure:
             self.failure = failure
             return None
         return self._add(reply)
@@ -60,8 +60,10 @@ class Redrafts:
                 group.create_task(self._sample(round(_WARMEST - step * n, 2))) for n in range(more)
             ]
         for sample in samples:
-            if reply := sample.result():
+            if (reply := sample.result()) and self._exchange.is_finished(reply.attempts[0]):
                 self._add(reply)
+            elif reply:
+                self.usage = add_usage(self.usage, reply.usage)
         return [attempt.draft for attempt in self.attempts]
 
     async def _sample(self, temperature: float | None) -> Reply | None:

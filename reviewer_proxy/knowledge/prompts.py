@@ -112,7 +112,8 @@ def _entries(conversation: Conversation) -> Iterator[Entry]:
     for message in conversation.transcript.messages:
         if message.role == "tool":
             told.add(message.text)
-            yield Entry("result", message.text, tools.get(message.tool_call_id, ""))
+            text = f"(failed) {message.text}" if message.is_error else message.text
+            yield Entry("result", text, tools.get(message.tool_call_id, ""))
         elif message.text:
             yield Entry(message.role, message.text)
         for each in message.tool_calls or ():

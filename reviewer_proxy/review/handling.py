@@ -37,7 +37,9 @@ class Handlings:
         tool = catalogue.tools.get(call.name)
         # Only an OpenAPI operation has a method, and only the operator supplies those.
         declared = bool(tool and tool.method)
-        return self._resolve(backend, call.name, call.method, declared, is_identified(call))
+        return self._resolve(
+            backend, (call.name, call.full_name), call.method, declared, is_identified(call)
+        )
 
     def ever_applies(self, reviewer: ReviewerName, glob: str) -> bool:
         applies = True
@@ -51,14 +53,14 @@ class Handlings:
         return applies
 
     def _resolve_afresh(
-        self, backend: str, name: str, method: str, declared: bool, identified: bool
+        self, backend: str, names: tuple[str, str], method: str, declared: bool, identified: bool
     ) -> Handling:
-        named = (glob for glob in self._labels if _matches(name, glob))
-        settings: dict[str, Any] = {"label": name if declared else next(named, OTHER)}
+        named = (glob for glob in self._labels if any(_matches(n, glob) for n in names))
+        settings: dict[str, Any] = {"label": names[0] if declared else next(named, OTHER)}
         if declared and method in ("GET", "HEAD"):
             settings["kind"] = "read"
         for entry in self._entries:
-            if _selects(entry, backend, name, method):
+            if any(_selects(entry, backend, name, method) for name in names):
                 settings |= entry.model_dump(exclude=_SELECTORS, exclude_none=True)
         # A path that cannot be read might be an enforced tool's, spelt to look like another.
         if not identified and self.enforces_some_tool(backend):

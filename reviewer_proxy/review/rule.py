@@ -118,7 +118,7 @@ class Rule:
         return variables
 
     def _earlier(self, step: Step, args: dict[str, Any], all_results: bool) -> dict[str, Any]:
-        named = canonical_name(step.call.name) in self._tool_spellings
+        named = self._spell(step.call) in self.reading.strings
         wanted = self._reads_results and (all_results or named)
         return ({"result": step.outcome.value} if wanted else {}) | {
             "tool": self._spell(step.call),
@@ -130,8 +130,8 @@ class Rule:
         }
 
     def _spell(self, call: Call) -> str:
-        name = canonical_name(call.name)
-        return self._tool_spellings.get(name, name)
+        name, spellings = canonical_name(call.name), self._tool_spellings
+        return spellings.get(canonical_name(call.full_name)) or spellings.get(name, name)
 
     def _check(self, called: set[str]) -> None:
         if unknown := sorted(self._reads - VARIABLES - _TYPES - _NAMESPACES):

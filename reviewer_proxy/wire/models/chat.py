@@ -35,6 +35,9 @@ class ChatExchange(Exchange):
     def takes_temperature(self) -> bool:
         return self.get("reasoning_effort") in (None, "none")
 
+    def is_finished(self, attempt: Attempt) -> bool:
+        return attempt.output[0].get("finish_reason") not in ("length", "content_filter", "error")
+
     def transcript(self, first: Attempt) -> Transcript:
         return self.history.transcript()
 
@@ -51,19 +54,22 @@ class ChatExchange(Exchange):
 
     def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
         choices = [
-            _choice(ending) | {"index": original.lane}
+            _signed_as(original, ending) | {"index": original.lane}
             for original, ending in zip(first.attempts, endings, strict=True)
         ]
         return first.attempts[0].envelope | {"choices": choices, "usage": usage or None}
 
     def tail(self, first: Reply, endings: Sequence[Ending], usage: Json) -> bytes:
         envelope = first.attempts[0].envelope
+        # Only a client that asked for it expects a chunk with no choices.
+        apart = (self.get("stream_options") or {}).get("include_usage")
         events = []
         for ending in endings:
             lane = ending.attempt.lane
+            counted = {"usage": usage} if usage and not apart and ending is endings[-1] else {}
             events += [chunk(envelope, lane, delta) for delta in _last_deltas(ending)]
-            events.append(chunk(envelope, lane, {}, _choice(ending)["finish_reason"]))
-        if usage:
+            events.append(chunk(envelope | counted, lane, {}, _choice(ending).get("finish_reason")))
+        if usage and apart:
             events.append(sse.event(envelope | {"choices": [], "usage": usage}, named=False))
         return b"".join(events) + b"data: [DONE]\n\n"
 
@@ -83,6 +89,18 @@ def _choice(ending: Ending) -> Json:
         return ending.attempt.output[0]
     message = {"role": "assistant", "content": ending.explanation}
     return {"message": message, "logprobs": None, "finish_reason": "stop"}
+
+
+def _signed_as(first: Attempt, ending: Ending) -> Json:
+    """A gateway passes on Anthropic's signatures, and a retry's is over hidden feedback."""
+    choice = _choice(ending)
+    details = choice["message"].get("reasoning_details") or ()
+    if not (ending.retried and any(detail.get("signature") for detail in details)):
+        return choice
+    original = {
+        key: first.output[0]["message"].get(key) for key in ("reasoning", "reasoning_details")
+    }
+    return choice | {"message": choice["message"] | original}
 
 
 def _last_deltas(ending: Ending) -> list[Json]:

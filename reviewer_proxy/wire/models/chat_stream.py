@@ -29,6 +29,8 @@ class _Lane:
     held_from: int | None = None
     finish_reason: str | None = None
     sent: int = _NOTHING
+    #: Some servers send the whole message so far, beside the deltas or in their place.
+    message: Json = field(default_factory=dict)
 
 
 class ChatStream(StreamReader):
@@ -39,15 +41,9 @@ class ChatStream(StreamReader):
         self._needs_gap = bool(after and after.sent == _TEXT)
         self._envelope: Json = after.envelope if after else {}
         self._usage: Json = {}
-        self._closed = False
         self._regular = True
 
-    def _take(self, event: bytes, data: bytes) -> None:
-        if data == b"[DONE]":
-            self._closed = True
-            self._held.append(event)
-            return
-        body = msgspec.json.decode(data)
+    def _take(self, event: bytes, body: Json) -> None:
         choices = body.get("choices")
         if body.get("error"):
             only_error = sse.event({"error": body["error"]}, named=False)
@@ -82,7 +78,7 @@ class ChatStream(StreamReader):
         lane.finish_reason = choice.get("finish_reason") or lane.finish_reason
         if "message" in choice and _has_call(choice["message"] or {}):
             self._regular = False
-            lane.deltas[-1] = delta or choice["message"]
+            lane.message = choice["message"]
             return True
         return bool(lane.held_from is not None or lane.finish_reason or _has_call(delta))
 
@@ -100,19 +96,24 @@ class ChatStream(StreamReader):
         """What a delta adds to a choice that is under way, its calls apart."""
         kept = {k: v for k, v in delta.items() if v and k not in _NOT_CONTINUED}
         if self._after and "reasoning_details" in self._after.output[0]["message"]:
-            kept.pop("reasoning_details", None)  # A client would join two signatures into one.
+            # A client would join two signed thoughts into one. Those tied to a call stay apart.
+            details = kept.pop("reasoning_details", ())
+            if tied := [detail for detail in details if detail.get("data") and detail.get("id")]:
+                kept["reasoning_details"] = tied
         if self._needs_gap and isinstance(kept.get("content"), str):
             kept["content"], self._needs_gap = "\n\n" + kept["content"], False
         return kept
 
     def _reply(self) -> Reply:
         lanes = sorted(self._lanes.items())
-        if not (self._closed or (lanes and all(lane.finish_reason for _, lane in lanes))):
+        if not (self._done or (lanes and all(lane.finish_reason for _, lane in lanes))):
             raise ValueError("the stream ended before the reply did")
         attempts = [self._attempt(number, lane) for number, lane in lanes]
         return Reply(attempts, self._usage, b"".join(self._held) if self._regular else None)
 
     def _attempt(self, number: int, lane: _Lane) -> Attempt:
+        if lane.message and not any(map(_has_call, lane.deltas)):
+            lane.deltas.append({k: lane.message.get(k) for k in ("tool_calls", "function_call")})
         message: Json = {"role": "assistant"}
         for name in _JOINED:
             if text := "".join([t for d in lane.deltas if type(t := d.get(name)) is str]):
@@ -154,6 +155,8 @@ class _Calls:
         call = self._by_index.get(index)
         if call_id and call and call.get("id") not in (None, call_id):
             call = None if part.get("name") else self._by_id.get(call_id, call)
+        elif call and not call_id and _starts_another(part, call.get(kind) or {}):
+            call = None
         if call is None:
             self.regular = self.regular and index == len(self.made)
             call = {k: v for k, v in fragment.items() if v and k not in ("index", kind)}
@@ -194,6 +197,14 @@ def _call(made: Json) -> Call:
     if custom.get("name"):
         return Call.of(name, {"input": custom.get("input") or ""})
     return Call.parse(name, json_text(function.get("arguments") or "").encode())
+
+
+def _starts_another(part: Json, function: Json) -> bool:
+    """For calls with neither ids nor indexes of their own: the last one is already whole."""
+    so_far = function.get("arguments")
+    if not (part.get("name") and so_far and json_text(part.get("arguments") or "").startswith("{")):
+        return False
+    return not Call.parse("", so_far.encode()).fault
 
 
 def _has_call(delta: Json) -> bool:

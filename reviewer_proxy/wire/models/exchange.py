@@ -81,6 +81,7 @@ class StreamReader(ABC):
     def __init__(self) -> None:
         #: Whether there is text or reasoning for the client, and not just a preamble.
         self.spoke = False
+        self._done = False
         self._splitter = sse.Splitter()
         self._live: list[bytes] = []
         self._held: list[bytes] = []
@@ -101,13 +102,17 @@ class StreamReader(ABC):
             return self._reply()
 
     def _sort(self, event: bytes) -> None:
-        if data := sse.data_of(event):
-            self._take(event, data)
+        data = sse.data_of(event)
+        if data == b"[DONE]":  # Compatible servers end the other APIs' streams with it too.
+            self._done = True
+            self._held.append(event)
+        elif data:
+            self._take(event, decode(data, Json, "an event"))
         else:
             (self._held or self._live).append(event)
 
     @abstractmethod
-    def _take(self, event: bytes, data: bytes) -> None: ...
+    def _take(self, event: bytes, body: Json) -> None: ...
 
     @abstractmethod
     def _reply(self) -> Reply: ...
@@ -152,7 +157,7 @@ class Exchange(ABC):
 
     def read(self, body: bytes) -> Reply:
         with reading():
-            reply = msgspec.json.decode(body, type=Json)
+            reply = decode(body, Json, "it")
             attempts = self._attempts(reply, body)
             if not attempts and not reply.get("error") and reply.get("choices") != []:
                 raise ValueError("it is not a reply of this API")
@@ -186,6 +191,10 @@ class Exchange(ABC):
     @property
     @abstractmethod
     def takes_temperature(self) -> bool: ...
+
+    @abstractmethod
+    def is_finished(self, attempt: Attempt) -> bool:
+        """False for a draft that failed or was cut off."""
 
     @abstractmethod
     def transcript(self, first: Attempt) -> Transcript: ...

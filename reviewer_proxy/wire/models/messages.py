@@ -6,6 +6,7 @@ import msgspec
 
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.wire.chat import decode
 from reviewer_proxy.wire.models import messages_blocks as blocks
 from reviewer_proxy.wire.models import sse
 from reviewer_proxy.wire.models.exchange import (
@@ -49,6 +50,9 @@ class MessagesExchange(Exchange):
         """Newer models have none, so it is varied only for a client that sets it."""
         return self.get("temperature") is not None and not self.get("thinking")
 
+    def is_finished(self, attempt: Attempt) -> bool:
+        return attempt.envelope.get("stop_reason") in ("end_turn", "tool_use", "stop_sequence")
+
     def transcript(self, first: Attempt) -> Transcript:
         sources = blocks.hosted_sources(first) + first.unseen_sources()
         return self.history.transcript(blocks.system_messages(self.raw("system")), sources)
@@ -63,7 +67,9 @@ class MessagesExchange(Exchange):
         turns = [message for each in rejected for message in _answered(each)]
         container = rejected[-1].attempt.envelope.get("container")
         # A call made by the provider's code execution can be answered only in its container.
-        resumed = {"container": container["id"]} if container else {}
+        asked = self.get("container")
+        settings = asked if isinstance(asked, dict) else {}
+        resumed = {"container": settings | {"id": container["id"]}} if container else {}
         return self.patched(messages=self.extended("messages", turns), **resumed)
 
     def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
@@ -109,12 +115,17 @@ class MessagesExchange(Exchange):
         return sse.event(error | {"type": "error"})
 
     def _read_history(self) -> History:
-        return _HISTORIES.read(self.raw("messages"))
+        history = _HISTORIES.read(self.raw("messages"))
+        # A summary at the very start stands for turns that the client has dropped.
+        opening = (m.content for m in history.messages[:2] if isinstance(m.content, list))
+        if any(part.type == "compaction" for parts in opening for part in parts):
+            return msgspec.structs.replace(history, whole=False)
+        return history
 
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
         if not isinstance(reply.get("content"), list):
             return []
-        inputs = [bytes(each.input) for each in msgspec.json.decode(body, type=_Inputs).content]
+        inputs = [bytes(each.input) for each in decode(body, _Inputs).content]
         return [Attempt(blocks.draft(reply["content"], inputs), reply["content"], reply)]
 
 

@@ -27,6 +27,7 @@ class _Block(msgspec.Struct, gc=False):
     tool_use_id: str | None = None
     content: Any = None
     is_error: bool | None = None
+    toolset_name: str | None = None
     tool: Any = None
 
 
@@ -97,9 +98,12 @@ def _messages(turn: _Turn) -> Iterator[Message]:
     parts, calls = [], []
     for block in turn.content:
         if block.type == "tool_use":
-            calls.append(ToolCall(block.id, Function(block.name, str(block.input, "utf-8"))))
+            function = Function(block.name, str(block.input, "utf-8"), block.toolset_name)
+            calls.append(ToolCall(block.id, function))
         elif block.type == "tool_result":
-            yield Message("tool", _result(block), None, block.tool_use_id)
+            yield Message(
+                "tool", _result(block), None, block.tool_use_id, None, block.is_error or None
+            )
         elif block.type not in _NO_EVIDENCE:
             parts.append(Part(block.type, block.text))
     if parts or calls:
@@ -113,4 +117,4 @@ def _result(block: _Block) -> str | list[Part]:
         if any(part.text is None for part in parts):
             return parts
         content = Message("tool", parts).text
-    return f"Error: {content}" if block.is_error else str(content)
+    return str(content)

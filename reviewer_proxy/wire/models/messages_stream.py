@@ -24,8 +24,7 @@ class MessagesStream(StreamReader):
         self._held_events: list[Json] = []
         self._closed = False
 
-    def _take(self, event: bytes, data: bytes) -> None:
-        body = msgspec.json.decode(data)
+    def _take(self, event: bytes, body: Json) -> None:
         kind = body["type"]
         if kind.startswith("content_block_"):
             self._take_block_event(event, body)

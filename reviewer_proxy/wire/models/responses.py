@@ -23,7 +23,7 @@ from reviewer_proxy.wire.models.exchange import (
     StreamReader,
 )
 from reviewer_proxy.wire.models.history import GrowingLists, History
-from reviewer_proxy.wire.models.responses_stream import TERMINAL, ResponsesStream
+from reviewer_proxy.wire.models.responses_stream import TERMINAL, ResponsesStream, error_event
 
 # The provider has never seen an explanation that the proxy wrote, so its ids are told apart.
 _OUR_RESPONSE, _OUR_MESSAGE = "resp_rp_", "msg_rp_"
@@ -67,6 +67,9 @@ class ResponsesExchange(Exchange):
 
     def can_follow(self, attempt: Attempt) -> bool:
         return not attempt.sent
+
+    def is_finished(self, attempt: Attempt) -> bool:
+        return attempt.envelope.get("status") not in ("failed", "incomplete", "cancelled")
 
     def transcript(self, first: Attempt) -> Transcript:
         instructions = self.get("instructions")
@@ -125,10 +128,7 @@ class ResponsesExchange(Exchange):
         )
 
     def error_event(self, error: Json) -> bytes:
-        # The event's own fields, and the `error` object on which the SDK raises.
-        detail = error["error"]
-        flat = {name: detail.get(name) for name in ("code", "message", "param")}
-        return sse.event({"type": "error", "sequence_number": 0} | flat | {"error": detail})
+        return error_event(error["error"])
 
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]:
         output = reply.get("output")
@@ -148,8 +148,8 @@ class ResponsesExchange(Exchange):
         """The draft whole, since reasoning may not be parted from what follows it."""
         output = rejected.attempt.output
         answers = self._answers_to(rejected)
-        if answers[0].get("role"):
-            return answers
+        if len(self.loose_ends(rejected.attempt)) < len(rejected.reports):
+            return answers[-1:]  # Some call cannot be answered, so the attempt is only described.
         unfetchable = (
             i for i in output if i.get("type") == "reasoning" and not i.get("encrypted_content")
         )
@@ -159,14 +159,13 @@ class ResponsesExchange(Exchange):
         return [*output, *answers]
 
     def _answers_to(self, rejected: Rejected) -> list[Json]:
-        """An answer for each call, or one message where some call can be given no text."""
-        calls = map(items.reference, filter(items.is_call, rejected.attempt.output))
-        answers = [
-            items.answer(*c, report) for c, report in zip(calls, rejected.reports, strict=True)
-        ]
-        if None in answers:
-            return [{"role": "user", "content": "\n".join(rejected.reports)}]
-        return list(filter(None, answers))
+        """An answer for each call, and the reports as a message if some answer has no text."""
+        calls = [*map(items.reference, filter(items.is_call, rejected.attempt.output))]
+        reports = zip(calls, rejected.reports, strict=True)
+        answers = [answer for call, report in reports if (answer := items.answer(*call, report))]
+        if len(answers) == len(calls) and items.TEXTLESS.isdisjoint(kind for kind, _ in calls):
+            return answers
+        return [*answers, {"role": "user", "content": "\n".join(rejected.reports)}]
 
     def _response(self, ending: Ending) -> Json:
         response = ending.attempt.envelope

@@ -15,6 +15,9 @@ _QUIET |= {"additional_tools", "mcp_list_tools", "tool_search_output", "mcp_appr
 _HOSTED = {"web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "program"}
 _HOSTED |= {"image_generation_call", "clock_call"}
 _ELSEWHERE = {"compaction", "item_reference"}
+#: Calls whose answer has no place for text.
+TEXTLESS = {"computer_call", "tool_search_call"}
+_ONE_PIXEL = "data:image/gif;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7"
 _BOOKKEEPING = ("type", "id", "call_id", "status", "caller", "created_by", "execution")
 
 
@@ -39,9 +42,8 @@ def is_call(item: Json) -> bool:
 
 
 def call_of(item: Json) -> Call:
-    namespace = item.get("namespace") or item.get("server_label") or ""
     name, arguments = _named(item)
-    return Call.parse(name, arguments.encode(), namespace)
+    return Call.parse(name, arguments.encode(), _namespace(item) or "")
 
 
 def draft(output: Sequence[Json]) -> Draft:
@@ -50,7 +52,7 @@ def draft(output: Sequence[Json]) -> Draft:
 
 
 def answer(kind: str, call_id: str, report: str) -> Json | None:
-    """The item that tells the model why a call did not run, for kinds that can carry text."""
+    """The item that tells the model why a call did not run, for the kinds that we know."""
     common = {"type": f"{kind}_output", "call_id": call_id}
     match kind:
         case "function_call" | "custom_tool_call":
@@ -62,6 +64,10 @@ def answer(kind: str, call_id: str, report: str) -> Json | None:
         case "shell_call":
             outcome = {"type": "exit", "exit_code": 1}
             return common | {"output": [{"stdout": "", "stderr": report, "outcome": outcome}]}
+        case "computer_call":
+            return common | {"output": {"type": "computer_screenshot", "image_url": _ONE_PIXEL}}
+        case "tool_search_call":
+            return common | {"type": "tool_search_output", "execution": "client", "tools": []}
         case "mcp_approval_request":
             refusal = {"approval_request_id": call_id, "approve": False, "reason": report}
             return {"type": "mcp_approval_response"} | refusal
@@ -78,7 +84,7 @@ def messages(items: Iterable[Json]) -> Iterator[Message]:
         kind = item.get("type") or kind_of(item)
         # The commonest kinds come first and go the short way, since histories are long.
         if kind == "function_call":
-            function = Function(item["name"], item.get("arguments"))
+            function = Function(item["name"], item.get("arguments"), item.get("namespace"))
             yield Message("assistant", None, [ToolCall(item.get("call_id"), function)])
         elif kind == "function_call_output" and type(item["output"]) is str:
             yield Message("tool", item["output"], None, item.get("call_id"))
@@ -87,10 +93,13 @@ def messages(items: Iterable[Json]) -> Iterator[Message]:
         elif kind in _QUIET:
             continue
         elif kind.endswith("_call_output"):
-            yield Message("tool", _content(item.get("output")), None, reference(item)[1])
+            content = _content(item.get("output"))
+            yield Message("tool", content, None, reference(item)[1], None, _failed(item) or None)
         elif is_call(item):
             yield Message(
-                "assistant", None, [ToolCall(reference(item)[1], Function(*_named(item)))]
+                "assistant",
+                None,
+                [ToolCall(reference(item)[1], Function(*_named(item), _namespace(item)))],
             )
         else:
             yield Message("assistant", [Part(kind)])
@@ -131,6 +140,16 @@ def _named(item: Json) -> tuple[str, str]:
     return name, json_text({k: v for k, v in item.items() if k not in _BOOKKEEPING})
 
 
+def _namespace(item: Json) -> str | None:
+    return item.get("namespace") or item.get("server_label")
+
+
+def _failed(answer: Json) -> bool:
+    if answer["type"] == "shell_call_output":
+        return any(each["outcome"].get("exit_code") != 0 for each in answer["output"])
+    return answer.get("status") == "failed"
+
+
 def _message(item: Json) -> Message:
     return Message(item.get("role") or "assistant", _content(item.get("content")))
 
@@ -138,6 +157,8 @@ def _message(item: Json) -> Message:
 def _content(content: Any) -> str | list[Part]:
     if isinstance(content, str):
         return content
+    if isinstance(content, dict) and "type" in content:
+        content = [content]
     if isinstance(content, list) and all("type" in part for part in content):
         return [Part(part["type"], part.get("text", part.get("refusal"))) for part in content]
     return json_text(content)

@@ -17,12 +17,13 @@ _GENERATING: dict[str, type[Exchange]] = {
 }
 # Through these, a reply that was stored or made later would come back unreviewed.
 _STORED = re.compile(
-    r"/(responses|chat|messages|items|batches|threads|realtime|live|sessions|agents|content)(/|$)"
+    r"/(responses|chat|messages|items|batches|threads|realtime|live|sessions|agents)(/|$)"
+    r"|^(?!.*/containers/).*/files/[^/]+/content$"  # The output of a batch.
 )
 _HARMLESS = re.compile(
     r"(/(embeddings|moderations|rerank|decisions|tokenize|detokenize|count_tokens|input_tokens"
     r"|responses/compact|v1/completions|files|conversations(/[^/]+(/items)?)?)"
-    r"|/(audio|images|videos|uploads|vector_stores)(/.*)?)$"
+    r"|/(audio|images|videos|uploads|vector_stores|containers|skills|fine_tuning)(/.*)?)$"
 )
 
 
