@@ -10,6 +10,7 @@ import re
 import statistics
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +30,15 @@ class Interface(NamedTuple):
     expected: bytes
     #: What the proxy's path has ahead of the upstream's.
     prefix: str = ""
+    #: How many calls share each session, if they have one.
+    session_length: int = 0
 
 
 SIZES = {"1KB": 1000, "60KB": 60_000, "600KB": 600_000}
 INTERFACES = {
     "tools": Interface("/refund", workloads.tool_calls, b"accepted", "/tools/shop"),
+    "tools-session": Interface("/once", workloads.tool_calls, b"accepted", "/tools/shop", 20),
+    "execute": Interface("/v1/execute", workloads.executions, b"accepted"),
     "review": Interface("/v1/review", workloads.reviews, b'"approve"|accepted'),
 } | {
     api + ("-stream" if stream else ""): Interface(
@@ -53,6 +58,10 @@ url = "{upstream}"
 [[rules]]
 tool = "refund"
 deny_if = "args.amount > 500"
+
+[[rules]]
+tool = "once"
+deny_if = 'calls.exists(c, c.tool == "once" && !c.failed && c.args.order_id == args.order_id)'
 """
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {processes.LITELLM_KEY}"}
 # Long enough for the proxy to write the records that it still holds.
@@ -64,10 +73,13 @@ async def cpu_per_request(server, path, interface, size, clients, seconds):
     streams = [interface.workload(size, seed) for seed in range(clients)]
 
     async def client(http, bodies, until):
+        headers = {}
         for done, body in enumerate(bodies):
+            if interface.session_length and done % interface.session_length == 0:
+                headers["X-Reviewer-Session"] = uuid.uuid4().hex
             if done and time.perf_counter() > until:
                 return done
-            async with http.post(server.url + path, data=body) as response:
+            async with http.post(server.url + path, data=body, headers=headers) as response:
                 answer = await response.read()
             if response.status != 200 or not re.search(interface.expected, answer):
                 raise SystemExit(f"{server.url}{path} did not pass the call: {answer[-600:]}")

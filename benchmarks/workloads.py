@@ -24,15 +24,12 @@ REFUND = {
         "lines": {"type": "array", "items": _LINE},
     },
 }
+_BODY = {"content": {"application/json": {"schema": REFUND}}}
 OPENAPI = {
     "openapi": "3.1.0",
     "paths": {
-        "/refund": {
-            "post": {
-                "operationId": "refund",
-                "requestBody": {"content": {"application/json": {"schema": REFUND}}},
-            }
-        }
+        f"/{name}": {"post": {"operationId": name, "requestBody": _BODY}}
+        for name in ("refund", "once")
     },
 }
 _TURNS_PER_CONVERSATION = 20
@@ -66,6 +63,14 @@ def tool_calls(size, seed):
             rng.randrange(1, 500),
             lines,
         )
+
+
+def executions(size, seed):
+    """Two candidates, of which a rule rejects the first."""
+    for arguments in tool_calls(size, seed):
+        calls = (b'{"order_id":"A1","amount":900}', arguments)
+        drafts = (b'{"tool_calls":[{"name":"refund","arguments":%s}]}' % each for each in calls)
+        yield b'{"candidates":[%s]}' % b",".join(drafts)
 
 
 def reviews(size, seed):

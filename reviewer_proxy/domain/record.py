@@ -70,6 +70,6 @@ class Label(msgspec.Struct, frozen=True):
     note: str = ""
 
 
-def new_review_id() -> str:
+def new_id() -> str:
     """Ordered by time, so that the store's indexes grow at one end."""
     return f"{time.time_ns() // 1000:014x}{random.getrandbits(64):016x}"

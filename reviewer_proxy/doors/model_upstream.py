@@ -99,7 +99,7 @@ class ProviderTalk:
                 if streams:
                     reply = await self._read_stream(response, after, live)
                 else:
-                    reply = self._exchange.read(b"".join([p async for p in _pieces(response)]))
+                    reply = self._exchange.read(await _whole(response))
             except StreamError as error:
                 raise ProviderError(502, error.event) from None
             except BrokenReply as error:
@@ -159,6 +159,12 @@ class ProviderTalk:
     def _error(self, message: str, status: int = 502) -> ProviderError:
         body = msgspec.json.encode(self._exchange.error(status, "provider_error", message))
         return ProviderError(status, body, CIMultiDict({"Content-Type": "application/json"}))
+
+
+async def _whole(response: aiohttp.ClientResponse) -> bytes:
+    if response.content.is_eof():
+        return response.content.read_nowait()
+    return b"".join([piece async for piece in _pieces(response)])
 
 
 async def _pieces(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

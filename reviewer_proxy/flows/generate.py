@@ -89,7 +89,7 @@ class Generator(msgspec.Struct, frozen=True):
 
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
         exchange, first, session = generation.exchange, source.attempts[0], generation.session
-        with reading():
+        with reading:
             transcript, catalogue = exchange.transcript(first), exchange.catalogue(first)
         if session:
             self.adviser.sessions.update(session, transcript, catalogue)

@@ -5,7 +5,7 @@ import msgspec
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
-from reviewer_proxy.domain.record import Door, new_review_id
+from reviewer_proxy.domain.record import Door, new_id
 from reviewer_proxy.domain.reviewer import StrategyName
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.flows.session import Session
@@ -13,7 +13,7 @@ from reviewer_proxy.review.strategies import DraftSource
 
 
 class Proposal(msgspec.Struct, frozen=True, kw_only=True):
-    id: str = msgspec.field(default_factory=new_review_id)
+    id: str = msgspec.field(default_factory=new_id)
     door: Door
     backend: str
     drafts: tuple[Draft, ...]

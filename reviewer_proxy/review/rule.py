@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +25,12 @@ _FUNCTIONS = {name.rpartition(".")[2] for name in STDLIB_FUNCTIONS} | _TYPES
 _FUNCTIONS |= {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
 _FUNCTIONS |= {"dyn", "getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek"}
 _FUNCTIONS |= {"getDayOfYear", "getHours", "getMinutes", "getSeconds", "getMilliseconds"}
+_STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
+    "method": lambda step: step.call.method,
+    "ok": lambda step: step.outcome.state == "ok",
+    "failed": lambda step: step.outcome.state == "failed",
+    "seen": lambda step: step.seen,
+}
 _METHOD_COMPARISON = re.compile(r'(?<![\w.])method\s*(?:[=!]=|in)\s*((?:\[|,|\s|"\d+")+)')
 _TOOL_PATTERN = re.compile(r'\btool\.(?:startsWith|endsWith|contains|matches)\(\s*"(\d+)"')
 
@@ -41,6 +48,7 @@ class Rule:
         self._reads = set(self._program.variables())
         self._reads -= self.reading.loop_variables - VARIABLES
         self._reads_results = "calls" in self._reads and "result" in settings.condition
+        self._step_fields = {k: read for k, read in _STEP_FIELDS.items() if k in settings.condition}
         called = set(self._program.functions())
         self._functions = {
             name: function
@@ -118,16 +126,11 @@ class Rule:
         return variables
 
     def _earlier(self, step: Step, args: dict[str, Any], all_results: bool) -> dict[str, Any]:
-        named = self._spell(step.call) in self.reading.strings
-        wanted = self._reads_results and (all_results or named)
-        return ({"result": step.outcome.value} if wanted else {}) | {
-            "tool": self._spell(step.call),
-            "method": step.call.method,
-            "args": self.reading.read_earlier(step.call, args),
-            "ok": step.outcome.state == "ok",
-            "failed": step.outcome.state == "failed",
-            "seen": step.seen,
-        }
+        tool = self._spell(step.call)
+        wanted = self._reads_results and (all_results or tool in self.reading.strings)
+        fields = {name: read(step) for name, read in self._step_fields.items()}
+        fields |= {"tool": tool, "args": self.reading.read_earlier(step.call, args)}
+        return fields | {"result": step.outcome.value} if wanted else fields
 
     def _spell(self, call: Call) -> str:
         name, spellings = canonical_name(call.name), self._tool_spellings

@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from reviewer_proxy.domain.record import new_id
 from reviewer_proxy.store.tables import chunks
 
 CHUNK_BYTES = 4096
@@ -21,8 +22,12 @@ def split(data: bytes, stored: set[str], rows: dict[str, dict[str, Any]]) -> str
     key = ""
     for start in range(0, len(data), CHUNK_BYTES):
         piece = view[start : start + CHUNK_BYTES]
-        running.update(piece)
-        key, previous = running.hexdigest()[:40], key
+        previous = key
+        if len(piece) == CHUNK_BYTES:
+            running.update(piece)
+            key = running.hexdigest()[:40]
+        else:
+            key = new_id()  # No longer text shares it, and an ordered key is cheaper to index.
         if key not in stored and key not in rows:
             rows[key] = {"key": key, "previous": previous or None, "data": bytes(piece)}
     return key

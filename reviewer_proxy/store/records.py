@@ -24,6 +24,13 @@ from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
 
+# Built once, since every new session runs them.
+_NAMED = sa.bindparam("session", type_=sa.Text)
+_SESSION = sa.select(sessions).where(sessions.c.id == _NAMED)
+_SESSION_REVIEWS = (
+    sa.select(reviews.c.document).where(reviews.c.session == _NAMED).order_by(reviews.c.id)
+)
+
 
 class Record(msgspec.Struct, frozen=True):
     review: Review
@@ -134,11 +141,10 @@ def _record(connection: sa.Connection, review_id: str) -> Record | None:
 
 
 def _session(connection: sa.Connection, session: str) -> StoredSession:
-    own = reviews.c.session == session
-    documents = connection.scalars(sa.select(reviews.c.document).where(own).order_by(reviews.c.id))
-    past = [read_review(document) for document in documents]
-    outcomes = _results(connection, own) if past else []
-    row = connection.execute(sa.select(sessions).where(sessions.c.id == session)).first()
+    named = {"session": session}
+    past = [read_review(document) for document in connection.scalars(_SESSION_REVIEWS, named)]
+    outcomes = _results(connection, reviews.c.session == session) if past else []
+    row = connection.execute(_SESSION, named).first()
     if row is None:
         return StoredSession(past, outcomes)
     messages, tools = chunks.join(connection, row.messages), chunks.join(connection, row.tools)

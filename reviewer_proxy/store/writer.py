@@ -98,6 +98,7 @@ class Writer:
 
     async def _commit_forever(self) -> None:
         while await self._due.wait():
+            await asyncio.sleep(0)  # Requests that have arrived already can join this group.
             self._due.clear()
             waiters, self._waiters = self._waiters, []
             committed = await self._commit_group(self._unwritten[:])

@@ -3,11 +3,13 @@
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import msgspec
 from multidict import CIMultiDict, MultiMapping
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.calls import WHOLE_BODY, Call
+from reviewer_proxy.domain.calls import WHOLE_BODY, Body, Call
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.credentials import redact
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY
 from reviewer_proxy.wire import bodies, styles
@@ -28,7 +30,7 @@ def prepare(
         if api and operation is None:
             raise BadInput("the backend has no tool of that name")
         request = _write(call, operation, headers)
-        written = read_call(request, api, NO_CATALOGUE, limit)
+        written = _read_back(call, request, api, limit)
         if api and written.name != call.name and not written.fault:
             raise BadInput("with these arguments, its path is another tool's")
         return written, request
@@ -36,9 +38,23 @@ def prepare(
         return Call.unreadable(call.name, str(error)), None
 
 
+def _read_back(call: Call, request: HttpRequest, api: Api | None, limit: int) -> Call:
+    if request.body is not call.shown or "_method" in call.arguments:
+        return read_call(request, api, NO_CATALOGUE, limit)
+    # The body is the arguments' own JSON and nothing else holds any, so it needs no second parse.
+    frame = read_call(msgspec.structs.replace(request, body=b"{}"), api, NO_CATALOGUE, limit)
+    body = frame.body and Body(frame.body.media_type, call.arguments)
+    return msgspec.structs.replace(frame, arguments=call.arguments, shown=call.shown, body=body)
+
+
+def _json(call: Call, value: Any) -> bytes:
+    is_all = value is call.arguments and redact(value) is value
+    return call.shown if is_all else strict_json.dumps(value)
+
+
 def _write(call: Call, operation: Operation | None, headers: MultiMapping[str]) -> HttpRequest:
     if operation is None:
-        body = strict_json.dumps(call.arguments)
+        body = _json(call, call.arguments)
         path = "/" + quote(call.name.removeprefix("/"))
         return HttpRequest("POST", path, "", _for_body(headers, bodies.JSON), body)
 
@@ -61,20 +77,21 @@ def _write(call: Call, operation: Operation | None, headers: MultiMapping[str]) 
         if not (name in in_path or name in in_query)
         or (name in in_path and any(name in schema.properties for schema in schemas))
     }
-    media_type, body = _body(operation, in_body)
+    has_parameters = operation.in_path or operation.in_query or in_query
+    media_type, body = _body(call, operation, in_body if has_parameters else arguments)
     query = _fields(in_query, operation.in_query)
     path = operation.fill(in_path)
     return HttpRequest(operation.tool.method, path, query, _for_body(headers, media_type), body)
 
 
-def _body(operation: Operation, values: dict[str, Any]) -> tuple[str, bytes]:
+def _body(call: Call, operation: Operation, values: dict[str, Any]) -> tuple[str, bytes]:
     declared = operation.tool.bodies
     if not values and not operation.needs_body:
         return "", b""
     if media_type := next((m for m in declared if bodies.is_json(m) or m == "*/*"), None):
         types = declared[media_type].types
         whole = values.keys() == {WHOLE_BODY} and types and "object" not in types
-        body = strict_json.dumps(values[WHOLE_BODY] if whole else values)
+        body = _json(call, values[WHOLE_BODY] if whole else values)
         return bodies.JSON if "*" in media_type else media_type, body
     if bodies.FORM in declared:
         return bodies.FORM, _fields(values, operation.in_form).encode()

@@ -1,8 +1,7 @@
 """What the three model APIs have in common, as the generate flow sees them."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -87,7 +86,7 @@ class StreamReader(ABC):
         self._held: list[bytes] = []
 
     def feed(self, piece: bytes) -> None:
-        with reading():
+        with reading:
             for event in self._splitter.feed(piece):
                 self._sort(event)
 
@@ -96,7 +95,7 @@ class StreamReader(ABC):
         return b"".join(live)
 
     def finish(self) -> Reply:
-        with reading():
+        with reading:
             if rest := self._splitter.rest():
                 self._sort(rest)
             return self._reply()
@@ -150,13 +149,13 @@ class Exchange(ABC):
     def history(self) -> History:
         """The provider understood it. If we cannot, review goes on as without one."""
         try:
-            with reading():
+            with reading:
                 return self._read_history()
         except BrokenReply:
             return History(whole=False)
 
     def read(self, body: bytes) -> Reply:
-        with reading():
+        with reading:
             reply = decode(body, Json, "it")
             attempts = self._attempts(reply, body)
             if not attempts and not reply.get("error") and reply.get("choices") != []:
@@ -228,15 +227,20 @@ class Exchange(ABC):
     def _attempts(self, reply: Json, body: bytes) -> list[Attempt]: ...
 
 
-@contextlib.contextmanager
-def reading() -> Iterator[None]:
+class Reading:
     """Replies are read as plain JSON, so any surprise in their shape surfaces as one of these."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, RecursionError):
-        raise BrokenReply("it does not have the shape that this API defines") from None
-    except (BadInput, ValueError, msgspec.DecodeError) as error:
-        raise BrokenReply(str(error)) from None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (AttributeError, LookupError, TypeError, RecursionError)):
+            raise BrokenReply("it does not have the shape that this API defines") from None
+        if isinstance(error, (BadInput, ValueError, msgspec.DecodeError)):
+            raise BrokenReply(str(error)) from None
+
+
+reading = Reading()
 
 
 def add_usage(one: Any, other: Any) -> Any:

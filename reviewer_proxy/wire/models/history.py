@@ -40,12 +40,11 @@ class History(msgspec.Struct, frozen=True):
         )
 
     def transcript(
-        self, before: Iterable[Message] = (), after: Iterable[Message] = ()
+        self, before: Sequence[Message] = (), after: Sequence[Message] = ()
     ) -> Transcript:
-        parts = (History.of(before), self, History.of(after))
-        messages = [message for part in parts for message in part.messages]
-        encoded = b",".join(part.encoded for part in parts if part.encoded)
-        return Transcript(messages, self.whole, Verbatim(b"[%s]" % encoded))
+        framed = History.of(before) + self if before else self
+        framed = framed + History.of(after) if after else framed
+        return Transcript(framed.messages, self.whole, Verbatim(b"[%s]" % framed.encoded))
 
 
 class GrowingLists:

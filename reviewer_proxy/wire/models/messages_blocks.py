@@ -63,9 +63,9 @@ def history(messages: bytes) -> History:
     return History.of(converted, map(_definition, filter(None, added)))
 
 
-def system_messages(system: bytes) -> Iterator[Message]:
+def system_messages(system: bytes) -> list[Message]:
     content = decode(system, str | list[_Block], "system")  # type: ignore[arg-type]
-    return _messages(_Turn("system", content))
+    return list(_messages(_Turn("system", content)))
 
 
 def hosted_sources(first: Attempt) -> list[Message]:

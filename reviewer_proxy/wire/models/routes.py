@@ -1,10 +1,12 @@
 """Sorts a provider's routes: reviewed, relayed as they are, or refused."""
 
 import re
-from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from reviewer_proxy.wire import paths
+from reviewer_proxy.config.model import ModelUpstream
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.wire import bodies, paths
+from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models.chat import ChatExchange
 from reviewer_proxy.wire.models.exchange import Exchange
 from reviewer_proxy.wire.models.messages import MessagesExchange
@@ -27,22 +29,26 @@ _HARMLESS = re.compile(
 )
 
 
-def route_of(path: str) -> str:
-    """The path less the differences that routers ignore. Raises where they disagree."""
-    paths.refuse_escape(path)
-    return "/" + paths.tool_name(path).lower().removeprefix("/")
+def exchange_of(request: HttpRequest, settings: ModelUpstream) -> Exchange | None:
+    """None for a route that generates nothing. Raises for one whose calls cannot be held."""
+    route = "/" + paths.tool_name(request.path).lower().removeprefix("/")
+    posts = request.method == "POST"
+    api = next((api for ending, api in _GENERATING.items() if route.endswith(ending)), None)
+    if api and posts and "/threads/" not in route:
+        encoding = request.headers.get("Content-Encoding", "")
+        exchange = api(bodies.decompress(request.body, encoding, settings.max_body_bytes))
+        if reason := exchange.refusal():
+            raise BadInput(f"reviewer-proxy refuses this request: {reason}")
+        return exchange
 
-
-def api_of(method: str, route: str) -> type[Exchange] | None:
-    if method != "POST" or "/threads/" in route:
-        return None
-    return next((api for ending, api in _GENERATING.items() if route.endswith(ending)), None)
-
-
-def may_relay(method: str, route: str, allowed: Sequence[str]) -> bool:
-    """A POST that is not known to generate nothing may be another API that makes calls."""
-    if method == "POST":
-        known = bool(_HARMLESS.search(route)) and "/threads/" not in route
+    # A POST that is not known to generate nothing may be another API that makes calls.
+    if posts:
+        harmless = bool(_HARMLESS.search(route)) and "/threads/" not in route
     else:
-        known = method in ("DELETE", "OPTIONS") or not _STORED.search(route)
-    return known or any(fnmatchcase(route, glob.lower()) for glob in allowed)
+        harmless = request.method in ("DELETE", "OPTIONS") or not _STORED.search(route)
+    if harmless or any(fnmatchcase(route, glob.lower()) for glob in settings.relay):
+        return None
+    raise BadInput(
+        "reviewer-proxy refuses this route, because a tool call could come back through it "
+        "unreviewed. If none can, list it under `relay` in this model's settings"
+    )
