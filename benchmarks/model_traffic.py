@@ -114,7 +114,8 @@ def _messages(serial, arguments, words, pieces):
 
 
 def _responses(serial, arguments, words, pieces):
-    head = {"id": f"resp_{serial}", "object": "response", "created_at": 1, "model": "responses"}
+    head = {"id": f"resp_{serial}", "object": "response", "created_at": 1, "model": "gpt-4o"}
+    head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     part = {"type": "output_text", "text": "".join(_WORDS), "annotations": []}
     message = {"type": "message", "id": f"msg_{serial}", "role": "assistant", "content": [part]}
     call = {"type": "function_call", "id": f"fc_{serial}", "call_id": f"call_{serial}"}
@@ -124,7 +125,8 @@ def _responses(serial, arguments, words, pieces):
     whole = head | {"status": "completed", "output": output, "usage": usage}
     yield whole
 
-    yield {"type": "response.created", "response": head | {"status": "in_progress", "output": []}}
+    begun = head | {"status": "in_progress", "output": []}
+    yield {"type": "response.created", "response": begun}
     kinds = [
         ("output_text", words, {"content": []}),
         ("function_call_arguments", pieces, {"arguments": ""}),

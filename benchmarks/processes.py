@@ -96,6 +96,13 @@ def start_litellm(executable, upstream):
             yield server
 
 
+def start_fastmcp(python, upstream):
+    port = free_port()
+    script = Path(__file__).with_name("fastmcp_proxy.py")
+    quiet = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
+    return start(port, python, script, port, upstream, **quiet)
+
+
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

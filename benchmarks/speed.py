@@ -1,4 +1,4 @@
-"""CPU per request at each door, as ratios to the floor, and to LiteLLM, in the same run.
+"""CPU per request at each door, as ratios to the floor, and to a peer, in the same run.
 
 Checks and a rule are on, records are stored, and there is no reviewer model.
 """
@@ -17,8 +17,6 @@ from typing import NamedTuple
 import aiohttp
 import orjson
 import uvloop
-from rich.console import Console
-from rich.table import Table
 
 from benchmarks import model_traffic, processes, workloads
 
@@ -28,29 +26,45 @@ class Interface(NamedTuple):
     workload: object
     #: What every answer must hold, or the timing would be that of an error.
     expected: bytes
-    #: What the proxy's path has ahead of the upstream's.
-    prefix: str = ""
+    #: The proxy's own path for it.
+    door: str
+    peer: str = ""
     #: How many calls share each session, if they have one.
     session_length: int = 0
 
 
+class CallLost(Exception):
+    pass
+
+
 SIZES = {"1KB": 1000, "60KB": 60_000, "600KB": 600_000}
 INTERFACES = {
-    "tools": Interface("/refund", workloads.tool_calls, b"accepted", "/tools/shop"),
-    "tools-session": Interface("/once", workloads.tool_calls, b"accepted", "/tools/shop", 20),
-    "execute": Interface("/v1/execute", workloads.executions, b"accepted"),
-    "review": Interface("/v1/review", workloads.reviews, b'"approve"|accepted'),
+    "tools": Interface("/refund", workloads.tool_calls, b"accepted", "/tools/shop/refund"),
+    "tools-session": Interface(
+        "/once", workloads.tool_calls, b"accepted", "/tools/shop/once", "", 20
+    ),
+    "execute": Interface("/refund", workloads.executions, b"accepted", "/v1/execute"),
+    "review": Interface("/refund", workloads.reviews, b'"approve"|accepted', "/v1/review"),
+    "mcp": Interface("/mcp", workloads.mcp_calls, b"accepted", "/mcp/shop", "fastmcp"),
 } | {
     api + ("-stream" if stream else ""): Interface(
-        path, model_traffic.requests(api, stream), rb'"name": ?"refund"', "/models/mock"
+        path,
+        model_traffic.requests(api, stream),
+        rb'"name": ?"refund"',
+        f"/models/mock{path}",
+        "litellm",
     )
     for api, path in model_traffic.PATHS.items()
     for stream in (False, True)
 }
+_ROW = "{:<18}{:>6}{:>9}{:>8}{:>8}{:>8}{:>8}{:>8}"
 _SETTINGS = """
 [tools.shop]
 url = "{upstream}"
 openapi = "{openapi}"
+
+[mcp.shop]
+url = "{upstream}/mcp"
 
 [models.mock]
 url = "{upstream}"
@@ -64,6 +78,8 @@ tool = "once"
 deny_if = 'calls.exists(c, c.tool == "once" && !c.failed && c.args.order_id == args.order_id)'
 """
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {processes.LITELLM_KEY}"}
+_MCP_HEADERS = {"Accept": "application/json, text/event-stream", "Mcp-Method": "tools/call"}
+_MCP_HEADERS |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Name": "refund"}
 # Long enough for the proxy to write the records that it still holds.
 _SETTLE_SECONDS = 0.25
 
@@ -73,7 +89,7 @@ async def cpu_per_request(server, path, interface, size, clients, seconds):
     streams = [interface.workload(size, seed) for seed in range(clients)]
 
     async def client(http, bodies, until):
-        headers = {}
+        headers = dict(_MCP_HEADERS) if interface.path == "/mcp" else {}
         for done, body in enumerate(bodies):
             if interface.session_length and done % interface.session_length == 0:
                 headers["X-Reviewer-Session"] = uuid.uuid4().hex
@@ -82,7 +98,7 @@ async def cpu_per_request(server, path, interface, size, clients, seconds):
             async with http.post(server.url + path, data=body, headers=headers) as response:
                 answer = await response.read()
             if response.status != 200 or not re.search(interface.expected, answer):
-                raise SystemExit(f"{server.url}{path} did not pass the call: {answer[-600:]}")
+                raise CallLost(f"{server.url}{path} did not pass the call: {answer[-600:]}")
         return 0
 
     async with aiohttp.ClientSession(headers=_HEADERS) as http:
@@ -99,21 +115,25 @@ async def text_delay(url, interface):
     bodies = interface.workload(SIZES["60KB"], 0)
     async with aiohttp.ClientSession(headers=_HEADERS) as http:
         for _ in range(20):
-            async with http.post(f"{url}{interface.path}?paced", data=next(bodies)) as response:
+            async with http.post(f"{url}?paced", data=next(bodies)) as response:
                 async for piece in response.content.iter_any():
                     now = time.monotonic_ns()
                     delays += [(now - int(sent)) / 1e6 for sent in re.findall(rb"@(\d+)@", piece)]
     return statistics.median(delays), statistics.quantiles(delays, n=100)[-1]
 
 
-async def compare(floor, proxy, litellm, options):
-    headings = ("Interface", "Size", "Clients", "Floor", "Proxy", "/ floor", "LiteLLM", "/ LiteLLM")
-    table = Table(*headings, title=f"CPU ms per request; medians of {options.runs} runs")
+async def compare(floor, proxy, peers, options):
+    print(f"CPU ms per request; medians of {options.runs} runs\n")
+    print(_ROW.format("interface", "size", "clients", "floor", "proxy", "/floor", "peer", "/peer"))
     for name in options.interfaces:
         interface = INTERFACES[name]
-        rivals = [(floor, interface.path), (proxy, interface.prefix + interface.path)]
-        if litellm and interface.path in model_traffic.PATHS.values():
-            rivals.append((litellm, interface.path))
+        rivals = [(floor, interface.path), (proxy, interface.door)]
+        if peer := peers.get(interface.peer):
+            try:
+                await cpu_per_request(peer, interface.path, interface, SIZES["1KB"], 1, 0.1)
+                rivals.append((peer, interface.path))
+            except CallLost as error:
+                print(f"{interface.peer} is left out of {name}: {error}")
         for size in options.sizes:
             for clients in options.clients:
                 load = (interface, SIZES[size], clients, options.seconds)
@@ -123,16 +143,17 @@ async def compare(floor, proxy, litellm, options):
                 ]
                 least, ours, *theirs = map(statistics.median, zip(*runs, strict=True))
                 cells = [f"{least:.2f}", f"{ours:.2f}", f"{ours / least:.1f}"]
-                cells += [f"{theirs[0]:.1f}", f"{ours / theirs[0]:.3f}"] if theirs else []
-                table.add_row(name, size, str(clients), *cells)
-    console = Console(width=100)
-    console.print(table)
+                cells += [f"{theirs[0]:.1f}", f"{ours / theirs[0]:.3f}"] if theirs else ["", ""]
+                print(_ROW.format(name, size, clients, *cells), flush=True)
 
     for name in sorted({"chat-stream", "messages-stream"}.intersection(options.interfaces)):
         interface = INTERFACES[name]
-        for who, url in (("floor", floor.url), ("proxy", proxy.url + interface.prefix)):
+        for who, url in (
+            ("floor", floor.url + interface.path),
+            ("proxy", proxy.url + interface.door),
+        ):
             median, worst = await text_delay(url, interface)
-            console.print(f"{name} text delay, {who}: median {median:.2f} ms, p99 {worst:.2f} ms")
+            print(f"{name} text delay, {who}: median {median:.2f} ms, p99 {worst:.2f} ms")
 
 
 def main():
@@ -143,6 +164,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--litellm", type=Path, help="the `litellm` program, from litellm[proxy]")
+    parser.add_argument("--fastmcp", type=Path, help="a Python that has fastmcp")
     options = parser.parse_args()
 
     with contextlib.ExitStack() as stack:
@@ -158,10 +180,15 @@ def main():
         floor = start("benchmarks.floor", upstream)
         settings = _SETTINGS.format(upstream=upstream, openapi=openapi)
         proxy = stack.enter_context(processes.start_proxy(settings))
-        litellm = options.litellm and stack.enter_context(
-            processes.start_litellm(options.litellm, upstream)
-        )
-        uvloop.run(compare(floor, proxy, litellm, options))
+        peers = {}
+        if options.litellm:
+            peers["litellm"] = stack.enter_context(
+                processes.start_litellm(options.litellm, upstream)
+            )
+        if options.fastmcp:
+            server = processes.start_fastmcp(options.fastmcp, f"{upstream}/mcp")
+            peers["fastmcp"] = stack.enter_context(server)
+        uvloop.run(compare(floor, proxy, peers, options))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The tool backend and the model provider behind every proxy that is timed.
+"""The tool backend, the MCP server and the model provider behind every proxy that is timed.
 
 python -m benchmarks.upstream PORT
 """
@@ -11,13 +11,27 @@ from aiohttp import web
 
 from benchmarks.floor import serve
 from benchmarks.model_traffic import PATHS, reply
+from benchmarks.workloads import REFUND
 
 RESULT = orjson.dumps({"status": "accepted", "reference": "R-20394", "detail": "queued " * 20})
 _PACE_SECONDS = 0.005
 
 
+def answer_mcp(message):
+    results = {
+        "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+        "tools/list": {"tools": [{"name": "refund", "inputSchema": REFUND}]},
+        "tools/call": {"content": [{"type": "text", "text": RESULT.decode()}]},
+    }
+    common = {"resultType": "complete", "ttlMs": 60_000, "cacheScope": "private"}
+    answer = {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]] | common}
+    return web.Response(body=orjson.dumps(answer), content_type="application/json")
+
+
 async def answer(request):
     body = await request.read()
+    if request.path == "/mcp":
+        return answer_mcp(orjson.loads(body))
     if request.path not in PATHS.values():
         return web.Response(body=RESULT, content_type="application/json")
     start = body.rindex(b"Refund A") + len("Refund ")

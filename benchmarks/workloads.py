@@ -65,6 +65,17 @@ def tool_calls(size, seed):
         )
 
 
+def mcp_calls(size, seed):
+    keys = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
+    meta = orjson.dumps({f"io.modelcontextprotocol/{key}": value for key, value in keys.items()})
+    for arguments in tool_calls(size, seed):
+        params = b'{"name":"refund","_meta":%s,"arguments":%s}' % (meta, arguments)
+        yield b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":%s}' % (
+            next(_serial),
+            params,
+        )
+
+
 def executions(size, seed):
     """Two candidates, of which a rule rejects the first."""
     for arguments in tool_calls(size, seed):

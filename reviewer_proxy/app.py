@@ -3,18 +3,27 @@
 import asyncio
 import contextlib
 import gc
+import os
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
-from reviewer_proxy.config.model import Config, Model, ReviewerModel
+from reviewer_proxy.config.model import Config, McpSettings, Model, ReviewerModel
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.record import new_id
 from reviewer_proxy.domain.reviewer import Reviewer
 from reviewer_proxy.doors.admin import AdminApi
 from reviewer_proxy.doors.execute_api import ExecuteApi
+from reviewer_proxy.doors.hooks import HookDoor
+from reviewer_proxy.doors.mcp import McpDoor
+from reviewer_proxy.doors.mcp_bridge import Bridge
+from reviewer_proxy.doors.mcp_remote import Remote
+from reviewer_proxy.doors.mcp_stdio import StdioLink
+from reviewer_proxy.doors.mcp_wrapper import wrap
 from reviewer_proxy.doors.models import ModelDoor
 from reviewer_proxy.doors.review_api import ReviewApi
 from reviewer_proxy.doors.server import listen
@@ -42,6 +51,7 @@ from reviewer_proxy.upstream.backends import Backend, load_api, open_client
 from reviewer_proxy.upstream.models import ModelClient
 
 _BACKGROUND_GRACE_SECONDS = 5
+_BASIC_ENVIRONMENT = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
 
 
 class Reviewers(NamedTuple):
@@ -55,6 +65,7 @@ class Reviewers(NamedTuple):
 class Upstreams(NamedTuple):
     backends: dict[str, Backend]
     providers: dict[str, Backend]
+    mcp_servers: dict[str, Backend]
 
 
 class Addresses(NamedTuple):
@@ -69,8 +80,7 @@ async def serve(config: Config) -> None:
         # Parsed JSON has no cycles, yet at the default threshold each body sets off collections.
         gc.freeze()
         gc.set_threshold(50_000)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        _on_stop_signal(stop.set)
         structlog.get_logger().info(
             "listening",
             **addresses._asdict(),
@@ -79,8 +89,28 @@ async def serve(config: Config) -> None:
             rules=len(config.rules),
             backends=list(config.tools),
             models=list(config.models),
+            mcp=list(config.mcp),
         )
         await stop.wait()
+
+
+async def wrap_mcp_server(config: Config, name: str, command: Sequence[str]) -> None:
+    """Review a stdio server's calls in this process. It opens no port."""
+    keys = {each.key_variable for each in config.all_models}
+    environment = {key: value for key, value in os.environ.items() if key not in keys}
+    settings = config.mcp.get(name) or McpSettings()
+    emit = EventLog(config.log).observe
+    async with (
+        open_reviewers(config, emit) as reviewers,
+        _open_executor(config, reviewers, emit) as executor,
+    ):
+        session = await executor.adviser.sessions.get(f"mcp:{name}:{new_id()}")
+        keep_bytes = config.server.max_result_bytes
+        open_link = partial(StdioLink, name, command, environment, settings, executor, keep_bytes)
+        work = asyncio.create_task(wrap(open_link, session))
+        _on_stop_signal(work.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await work
 
 
 @contextlib.asynccontextmanager
@@ -92,40 +122,73 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
         log.observe(event)
 
     async with contextlib.AsyncExitStack() as stack:
-        backends, providers = await stack.enter_async_context(open_upstreams(config))
+        backends, providers, mcp_servers = await stack.enter_async_context(open_upstreams(config))
         reviewers = await stack.enter_async_context(open_reviewers(config, emit, backends))
-        store = await stack.enter_async_context(contextlib.aclosing(Store(config.store.path)))
-        sessions = Sessions(store, config.review.rounds)
-        auditor = await _open_auditor(config, reviewers.bundle, store, emit, stack)
-        adviser = Adviser(
-            strategies=reviewers.strategies,
-            handlings=reviewers.handlings,
-            rounds=config.review.rounds,
-            bundle=reviewers.bundle.version,
-            sessions=sessions,
-            store=store,
-            auditor=auditor,
-            background=_open_background(stack),
-            emit=emit,
-        )
-        executor = Executor(adviser, reviewers.reads_history)
-        generator = Generator(adviser, config.review.candidates)
-
-        server = config.server
+        executor = await stack.enter_async_context(_open_executor(config, reviewers, emit))
+        adviser, sessions, server = executor.adviser, executor.adviser.sessions, config.server
+        mcp_door = _open_mcp_door(config, mcp_servers, executor, stack)
         routes = [
             *ToolDoor(backends, sessions, executor, server.max_result_bytes).routes(),
             *ReviewApi(sessions, adviser, frozenset(backends)).routes(),
             *ExecuteApi(backends, sessions, executor).routes(),
-            *ModelDoor(providers, config.models, generator).routes(),
+            *ModelDoor(
+                providers, config.models, Generator(adviser, config.review.candidates)
+            ).routes(),
+            *mcp_door.routes(),
+            *HookDoor(adviser).routes(),
         ]
-        admin_routes = AdminApi(store, metrics).routes()
+        admin_routes = AdminApi(adviser.store, metrics).routes()
         admin = await stack.enter_async_context(
             listen(admin_routes, server.admin_host, server.admin_port, server.max_body_bytes)
         )
         agents = await stack.enter_async_context(
             listen(routes, server.host, server.port, server.max_body_bytes)
         )
+        stack.callback(mcp_door.end_streams)
         yield Addresses(agents, admin)
+
+
+@contextlib.asynccontextmanager
+async def _open_executor(
+    config: Config, reviewers: Reviewers, emit: Emit
+) -> AsyncIterator[Executor]:
+    async with contextlib.AsyncExitStack() as stack:
+        store = await stack.enter_async_context(contextlib.aclosing(Store(config.store.path)))
+        adviser = Adviser(
+            strategies=reviewers.strategies,
+            handlings=reviewers.handlings,
+            rounds=config.review.rounds,
+            bundle=reviewers.bundle.version,
+            sessions=Sessions(store, config.review.rounds),
+            store=store,
+            auditor=await _open_auditor(config, reviewers.bundle, store, emit, stack),
+            background=_open_background(stack),
+            emit=emit,
+        )
+        yield Executor(adviser, reviewers.reads_history)
+
+
+def _open_mcp_door(
+    config: Config,
+    remotes: dict[str, Backend],
+    executor: Executor,
+    stack: contextlib.AsyncExitStack,
+) -> McpDoor:
+    servers: dict[str, Remote | Bridge] = {}
+    keep_bytes, background = config.server.max_result_bytes, _open_background(stack)
+    for name, settings in config.mcp.items():
+        if settings.command is None:
+            servers[name] = Remote(remotes[name], settings, executor, keep_bytes)
+            continue
+        # Not the whole environment: that holds the reviewer's key, and other servers'.
+        passed = (*_BASIC_ENVIRONMENT, *settings.pass_env)
+        environment = {key: os.environ[key] for key in passed if key in os.environ} | settings.env
+        link = partial(
+            StdioLink, name, settings.command, environment, settings, executor, keep_bytes
+        )
+        servers[name] = bridge = Bridge(settings, link, background)
+        stack.push_async_callback(bridge.aclose)
+    return McpDoor(servers, config.mcp, executor.adviser.sessions, config.server.host)
 
 
 @contextlib.asynccontextmanager
@@ -138,7 +201,10 @@ async def open_upstreams(config: Config) -> AsyncIterator[Upstreams]:
         providers = {
             name: Backend(name, each, None, client) for name, each in config.models.items()
         }
-        yield Upstreams(backends, providers)
+        remotes = {
+            name: Backend(name, each, None, client) for name, each in config.mcp.items() if each.url
+        }
+        yield Upstreams(backends, providers, remotes)
 
 
 @contextlib.asynccontextmanager
@@ -151,8 +217,8 @@ async def open_reviewers(
         from reviewer_proxy.review.rules import RulesCheck  # CEL is slow to import.
 
         rules = RulesCheck(config)
-        # Behind a model door, an agent may have any tools at all.
-        if not config.models and (catalogues := _all_catalogues(backends or {})):
+        # The tools at a model door or an MCP server are not known yet.
+        if not (config.models or config.mcp) and (catalogues := _all_catalogues(backends or {})):
             rules.refuse_unmatched(catalogues)
         checks.append(rules)
         reads_history = rules.reads_history
@@ -210,3 +276,8 @@ def _all_catalogues(backends: dict[str, Backend]) -> list[Catalogue]:
 
 def _never(call: Call) -> bool:
     return False
+
+
+def _on_stop_signal(stop: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)

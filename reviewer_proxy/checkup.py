@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class Finding(NamedTuple):
 async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
     async with (
-        app.open_upstreams(config) as (backends, providers),
+        app.open_upstreams(config) as (backends, providers, mcp_servers),
         app.open_reviewers(config, ignore, backends) as reviewers,
     ):
         yield Finding("config", True, f"valid, with {len(config.rules)} rules")
@@ -51,6 +52,14 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
             yield finding._replace(detail=finding.detail + tools)
         for name, provider in providers.items():
             yield await _reach(f"model door {name}", URL(provider.url))
+        for name, server in config.mcp.items():
+            if server.command is None:
+                yield await _reach(
+                    f"MCP server {name}", URL(mcp_servers[name].url).with_query(None)
+                )
+            else:
+                found = shutil.which(server.command[0])
+                yield Finding(f"MCP server {name}", bool(found), found or f"no {server.command[0]}")
 
         if config.reviewer is None:
             yield Finding("reviewer", True, "no model is configured: checks only")

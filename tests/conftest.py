@@ -1,4 +1,5 @@
 import contextlib
+import sqlite3
 
 import aiohttp
 import pytest
@@ -89,3 +90,12 @@ def start_door(start, provider):
         return proxy
 
     return start_door
+
+
+@pytest.fixture
+def sql(tmp_path):
+    def run(statement):
+        with contextlib.closing(sqlite3.connect(tmp_path / "reviewer-proxy.db")) as database:
+            return database.execute(statement).fetchall()
+
+    return run

@@ -13,15 +13,6 @@ from tests.client import call, eventually, tool, user
 from tests.test_sessions import HISTORY_RULES, refund, shop
 
 
-@pytest.fixture
-def sql(tmp_path):
-    def run(statement):
-        with contextlib.closing(sqlite3.connect(tmp_path / "reviewer-proxy.db")) as database:
-            return database.execute(statement).fetchall()
-
-    return run
-
-
 def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
     engine = open_database(tmp_path / "new 100%.db")
     with engine.connect() as connection:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from reviewer_proxy.domain.agents import AGENTS
 from reviewer_proxy.domain.errors import SetupError
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from reviewer_proxy.domain.reviewer import StrategyName
 
 _T = TypeVar("_T")
+_SHORT_NAMES = {"claude": "claude-code", "gemini": "gemini-cli"}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _config_option = click.option("--config", type=_FILE, help="The TOML config file.")
 
@@ -90,6 +92,38 @@ def demo(config: Path | None) -> None:
     from reviewer_proxy.demo.play import play
 
     _run(play(_load(config, quiet=True).reviewer))
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@_config_option
+@click.option("--name", default="stdio", help="The server's name in records, rules and settings.")
+@click.argument("command", nargs=-1, required=True)
+def mcp(config: Path | None, name: str, command: tuple[str, ...]) -> None:
+    """Wrap the stdio MCP server that COMMAND starts, and review its calls."""
+    from reviewer_proxy import app
+    from reviewer_proxy.config.model import Store
+
+    settings = _load(config)
+    if config is None:  # Clients start servers in all sorts of folders, some read-only.
+        folder = Path(click.get_app_dir("reviewer-proxy"))
+        folder.mkdir(parents=True, exist_ok=True)
+        store = Store(url=f"sqlite:///{folder / 'reviewer-proxy.db'}")
+        settings = settings.model_copy(update={"store": store})
+    _run(app.wrap_mcp_server(settings, name, command))
+
+
+@main.command()
+@click.argument("agent", type=click.Choice([*AGENTS, *_SHORT_NAMES]))
+@click.option("--config", type=click.Path(path_type=Path), help="Take the address from this file.")
+@click.option("--url", envvar="REVIEWER_PROXY_URL", help="The running proxy's address.")
+@click.option(
+    "--timeout", default=50.0, help="Seconds to wait. Keep it under the agent's own limit."
+)
+def hook(agent: str, config: Path | None, url: str | None, timeout: float) -> None:
+    """Be a coding agent's pre-tool hook. If the proxy gives no verdict, the tool is blocked."""
+    from reviewer_proxy.cli.hook import run_hook
+
+    run_hook(_SHORT_NAMES.get(agent, agent), config, url, timeout)
 
 
 def _load(path: Path | None, *, quiet: bool = False) -> "Config":

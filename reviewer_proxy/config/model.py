@@ -16,6 +16,7 @@ from pydantic import (
 )
 from yarl import URL
 
+from reviewer_proxy.domain.agents import AGENTS
 from reviewer_proxy.domain.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
 
 _SQLITE = "sqlite:///"
@@ -33,6 +34,12 @@ def _base_url(text: str) -> str:
     if url.user or url.password or url.query_string or url.fragment:
         raise ValueError("must have no user, password, query or fragment")
     return str(url).rstrip("/")
+
+
+def _endpoint(text: str) -> str:
+    """Unlike a base URL it is used as it stands, with its last slash and its query."""
+    _base_url(text.partition("?")[0])
+    return str(URL(text))
 
 
 def _document(text: str, info: ValidationInfo) -> str:
@@ -103,6 +110,11 @@ class Model(Section):
     structured_output: bool = True
     options: dict[str, Any] = {}
 
+    @property
+    def key_variable(self) -> str | None:
+        """With a `base_url`, none by default: the provider's key is not for another server."""
+        return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
+
 
 class ReviewerModel(Model):
     fallback: Model | None = None
@@ -163,6 +175,31 @@ class ModelUpstream(Section):
     relay: list[Text] = []
 
 
+class McpSettings(Section):
+    """Those that `reviewer-proxy mcp` takes too."""
+
+    trust_annotations: bool = False
+    require_approval: bool = False
+    cwd: File | None = None
+
+
+class McpServer(McpSettings):
+    url: Annotated[Text, AfterValidator(_endpoint)] | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    env: dict[str, str] = {}
+    pass_env: list[Text] = []
+    timeout: Seconds = 3600
+    idle_seconds: Seconds = 1800
+    max_processes: Count = 64
+    allowed_hosts: list[Text] = []
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("an MCP server needs exactly one of url and command")
+        return self
+
+
 class Rule(Section):
     tool: Text
     deny_if: Text | None = None
@@ -203,13 +240,24 @@ class Config(RuleFile):
     scorer: Scorer = Scorer()
     tools: dict[BackendName, Backend] = {}
     models: dict[BackendName, ModelUpstream] = {}
+    mcp: dict[BackendName, McpServer] = {}
+
+    @property
+    def all_models(self) -> list[Model]:
+        fallback = self.reviewer and self.reviewer.fallback
+        return [each for each in (self.reviewer, fallback, self.judge) if each]
 
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:
         for entry in self.review.tools:
-            if entry.backend and entry.backend not in self.tools | self.models:
+            if entry.backend and entry.backend not in (
+                *self.tools,
+                *self.models,
+                *self.mcp,
+                *AGENTS,
+            ):
                 raise ValueError(f"review.tools names {entry.backend}, which is not configured")
-        for name, backend in self.tools.items():
+        for name, backend in (self.tools | self.mcp).items():
             if backend.require_approval and not self.models:
-                raise ValueError(f"tools.{name} requires approval, which only [models] can give")
+                raise ValueError(f"{name} requires approval, which only [models] can give")
         return self

@@ -17,6 +17,8 @@ class Tool(msgspec.Struct, frozen=True):
     #: For an OpenAPI operation: its method, and its body's schema by media type.
     method: str = ""
     bodies: dict[str, Schema] = {}
+    #: Whether a source that the operator trusts says that it changes nothing.
+    reads: bool = False
 
     def argument(self, name: str) -> Schema | None:
         schemas = (self.parameters, *self.bodies.values())
@@ -35,6 +37,8 @@ class Catalogue(msgspec.Struct, frozen=True):
     #: Whether these are all the tools, so that any other name is a mistake.
     closed: bool = False
     source: Verbatim | None = None
+    #: Whether it comes from a backend of the operator's, and not from an agent.
+    configured: bool = False
 
     def find(self, call: Call) -> Tool | None:
         tools = self.tools

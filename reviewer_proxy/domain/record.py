@@ -11,7 +11,7 @@ from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.reviewer import Mode, StrategyName
 from reviewer_proxy.domain.verdict import Verdict
 
-Door = Literal["tools", "execute", "review", "model"]
+Door = Literal["tools", "execute", "review", "model", "mcp", "hook"]
 Source = Literal["human", "dataset", "outcome", "judge"]
 
 

@@ -51,10 +51,7 @@ class ModelDoor:
             )
             if exchange := self._classify(upstream.name, outgoing):
                 return await self._generate(request, upstream, outgoing, exchange)
-            relay = Relay(request, without_our_ids(outgoing), upstream, keep_bytes=0)
-            await relay.send("")
-            assert relay.response is not None
-            return relay.response
+            return await Relay(request, without_our_ids(outgoing), upstream).respond()
         except BadInput as error:
             status = 413 if isinstance(error, TooLarge) else 400
             # A shape that the SDKs of all three APIs can read.

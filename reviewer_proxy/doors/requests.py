@@ -36,7 +36,7 @@ async def read_target(
     )
 
 
-def find_backend(backends: Mapping[str, Backend], name: str) -> Backend:
+def find_backend(backends: Mapping[str, _T], name: str) -> _T:
     if name not in backends:
         known = ", ".join(backends) or "none"
         raise web.HTTPNotFound(text=f"There is no backend of that name. Configured: {known}.")
@@ -55,9 +55,13 @@ async def read_bytes(request: web.Request, limit: int) -> bytes:
     raise TooLarge(f"the body is too large: max_body_bytes allows {limit} bytes")
 
 
-async def read_json(request: web.Request, shape: type[_T]) -> _T:
+async def read_plain_bytes(request: web.Request) -> bytes:
     encoding, limit = request.headers.get("Content-Encoding", ""), request.client_max_size
-    data = bodies.decompress(await read_bytes(request, limit), encoding, limit)
+    return bodies.decompress(await read_bytes(request, limit), encoding, limit)
+
+
+async def read_json(request: web.Request, shape: type[_T]) -> _T:
+    data = await read_plain_bytes(request)
     return chat.decode(data.removeprefix(codecs.BOM_UTF8), shape)
 
 

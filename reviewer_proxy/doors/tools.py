@@ -15,6 +15,7 @@ from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.upstream.backends import Backend
+from reviewer_proxy.upstream.results import ResultCopy, in_readable_encodings
 from reviewer_proxy.wire.http_call import read_call
 
 
@@ -48,6 +49,8 @@ class ToolDoor(msgspec.Struct, frozen=True):
             session=session,
             received=received,
         )
-        relay = Relay(request, outgoing, backend, self.max_result_bytes if session else 0)
+        limit = self.max_result_bytes if session else 0
+        outgoing = in_readable_encodings(outgoing) if session else outgoing
+        relay = Relay(request, outgoing, backend, lambda response: ResultCopy(response, limit))
         review = await self.executor.execute(proposal, relay.send)
         return rejection(review) if relay.response is None else relay.response

@@ -46,7 +46,7 @@ class Approvals:
         waiting, taken = self._unexpired(), None
         for call in draft.calls if waiting else ():
             # Without a document, `DELETE /order` has the same name as the look-up `order`.
-            if call.unclear or not (documented or call.method in ("GET", "POST")):
+            if call.unclear or not (documented or call.method in ("", "GET", "POST")):
                 return None
             keys = (_key(call, ""), _key(call, backend))
             found = next((n for n, each in enumerate(waiting) if each.key in keys), None)

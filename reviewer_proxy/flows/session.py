@@ -21,7 +21,7 @@ from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
 
 _OVERHEAD_BYTES = 2048
-_CLIENT_RUNS = ("review", "model")
+_CLIENT_RUNS = ("review", "model", "hook")
 
 
 class Turn(NamedTuple):

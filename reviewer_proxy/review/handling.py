@@ -35,11 +35,9 @@ class Handlings:
 
     def of(self, backend: str, catalogue: Catalogue, call: Call) -> Handling:
         tool = catalogue.tools.get(call.name)
-        # Only an OpenAPI operation has a method, and only the operator supplies those.
-        declared = bool(tool and tool.method)
-        return self._resolve(
-            backend, (call.name, call.full_name), call.method, declared, is_identified(call)
-        )
+        declared, reads = bool(tool and catalogue.configured), bool(tool and tool.reads)
+        names = (call.name, call.full_name)
+        return self._resolve(backend, names, call.method, declared, reads, is_identified(call))
 
     def ever_applies(self, reviewer: ReviewerName, glob: str) -> bool:
         applies = True
@@ -53,11 +51,17 @@ class Handlings:
         return applies
 
     def _resolve_afresh(
-        self, backend: str, names: tuple[str, str], method: str, declared: bool, identified: bool
+        self,
+        backend: str,
+        names: tuple[str, str],
+        method: str,
+        declared: bool,
+        reads: bool,
+        identified: bool,
     ) -> Handling:
         named = (glob for glob in self._labels if any(_matches(n, glob) for n in names))
         settings: dict[str, Any] = {"label": names[0] if declared else next(named, OTHER)}
-        if declared and method in ("GET", "HEAD"):
+        if reads:
             settings["kind"] = "read"
         for entry in self._entries:
             if any(_selects(entry, backend, name, method) for name in names):

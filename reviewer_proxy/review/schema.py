@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.domain.verdict import Verdict
@@ -67,14 +67,29 @@ class ArgumentNamesCheck(Check):
         # An HTTP request is built by code, which may add what the model never saw.
         if tool is None or tool.method or not context.catalogue.closed:
             return None
-        schema = tool.parameters
-        unknown = call.arguments.keys() - schema.properties.keys()
-        if not unknown or not schema.properties or _is_open(schema):
-            return None
-        if _validator(tool.name, schema.text) is None:
+        schema, unknown = tool.parameters, _unknown_names(call, tool)
+        if not unknown:
             return None
         problem = f"The tool has no argument {_listed(sorted(unknown))}"
         return self.revise(feedback(problem, f"It takes {_listed(list(schema.properties))}."))
+
+
+def fits(call: Call, catalogue: Catalogue) -> bool:
+    """Whether a function's call would pass both of these checks."""
+    tool = catalogue.find(call)
+    return bool(
+        tool
+        and not _unknown_names(call, tool)
+        and not _problems(tool.name, tool.parameters, call.arguments)
+    )
+
+
+def _unknown_names(call: Call, tool: Tool) -> set[str]:
+    schema = tool.parameters
+    unknown = call.arguments.keys() - schema.properties.keys()
+    if not unknown or not schema.properties or _is_open(schema):
+        return set()
+    return unknown if _validator(tool.name, schema.text) else set()
 
 
 def _is_open(schema: Schema) -> bool:

@@ -47,13 +47,15 @@ class Backend:
     def __init__(
         self,
         name: str,
-        settings: model.Backend | model.ModelUpstream,
+        settings: model.Backend | model.ModelUpstream | model.McpServer,
         api: Api | None,
         client: aiohttp.ClientSession,
     ) -> None:
         self.name = name
         self.api = api
-        self.url = settings.url
+        self.url = settings.url or ""
+        # An MCP client would follow a redirect, and so leave the proxy.
+        self._refuses_redirects = isinstance(settings, model.McpServer)
         self.requires_approval = isinstance(settings, model.Backend) and settings.require_approval
         self._client = client
         self._timeout = aiohttp.ClientTimeout(
@@ -68,7 +70,7 @@ class Backend:
             headers[REVIEW_ID_HEADER] = review_id
         target = self.url + request.path + (request.query and f"?{request.query}")
         try:
-            return await self._client.request(
+            response = await self._client.request(
                 request.method,
                 URL(target, encoded=True),
                 headers=headers,
@@ -82,6 +84,10 @@ class Backend:
             raise BackendError(message, 502, NOT_SENT) from None
         except aiohttp.ClientError as error:
             raise self.broke_off(error) from None
+        if self._refuses_redirects and 300 <= response.status < 400:
+            response.release()
+            raise BackendError(f"`{self.name}` redirects; correct its `url`.", 502, NOT_SENT)
+        return response
 
     def broke_off(self, error: Exception) -> BackendError:
         message = f"The backend `{self.name}` gave no complete answer. The call may have run."

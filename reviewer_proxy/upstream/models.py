@@ -146,10 +146,9 @@ def _connect(settings: Model, role: str) -> Provider:
 
 
 def _api_key(settings: Model, role: str) -> str:
-    if settings.base_url and not settings.api_key_env:
-        # Given none, the SDK would send the provider's own key to this other server.
-        return "none"
-    variable = settings.api_key_env or f"{settings.provider.upper()}_API_KEY"
+    variable = settings.key_variable
+    if variable is None:
+        return "none"  # Given no key at all, the SDK would look for the provider's own.
     if key := os.environ.get(variable, "").strip():
         return key
     # A key pasted in by mistake must not be echoed.

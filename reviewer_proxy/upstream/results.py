@@ -15,7 +15,9 @@ _READABLE = ("gzip", "deflate", "identity")
 class ResultCopy:
     """Keeps the body while it is small enough."""
 
-    def __init__(self, response: aiohttp.ClientResponse, limit: int) -> None:
+    is_complete = False
+
+    def __init__(self, response: aiohttp.ClientResponse, limit: int = 0) -> None:
         self._response = response
         self._limit = limit
         self._body = bytearray() if limit else None

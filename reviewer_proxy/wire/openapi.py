@@ -54,7 +54,9 @@ class Operation(msgspec.Struct, frozen=True, dict=True):
 class Api:
     def __init__(self, operations: list[Operation], secret_parameters: frozenset[str]) -> None:
         self.operations = {each.tool.name: each for each in operations}
-        self.catalogue = Catalogue({each.tool.name: each.tool for each in operations}, closed=True)
+        self.catalogue = Catalogue(
+            {each.tool.name: each.tool for each in operations}, closed=True, configured=True
+        )
         self.secret_parameters = secret_parameters
         self._routes: dict[tuple[str, int], list[Operation]] = {}
         for each in sorted(operations, key=lambda each: each.vagueness):
@@ -159,7 +161,9 @@ def _operation(path: str, method: str, item: dict[str, Any], document: Any) -> O
 
     name = spec.get("operationId") or "_".join([method, *re.findall(r"[^\W_]+", path)])
     description = "\n".join(str(spec[key]) for key in ("summary", "description") if spec.get(key))
-    tool = Tool(str(name), description, parameters, method.upper(), bodies)
+    tool = Tool(
+        str(name), description, parameters, method.upper(), bodies, method in ("get", "head")
+    )
     needs_body = bool(body.get("required"))
     return Operation(tool, path, styled["path"], styled["query"], in_form, needs_body)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
-from reviewer_proxy.wire.models import sse
 from reviewer_proxy.wire.models.chat_stream import ChatStream, attempt_of, chunk
 from reviewer_proxy.wire.models.exchange import (
     Attempt,

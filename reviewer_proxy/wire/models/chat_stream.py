@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft
-from reviewer_proxy.wire.models import sse
+from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
     Json,

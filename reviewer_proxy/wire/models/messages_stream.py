@@ -4,8 +4,8 @@ import msgspec
 
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.models import messages_blocks as blocks
-from reviewer_proxy.wire.models import sse
 from reviewer_proxy.wire.models.exchange import Attempt, Json, Reply, StreamError, StreamReader
 
 

@@ -6,8 +6,8 @@ whole for as long as a call may come.
 
 from collections import defaultdict
 
+from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.models import responses_items as items
-from reviewer_proxy.wire.models import sse
 from reviewer_proxy.wire.models.exchange import Attempt, Json, Reply, StreamError, StreamReader
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")

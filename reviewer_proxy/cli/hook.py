@@ -1,0 +1,54 @@
+"""`reviewer-proxy hook`: asks a running proxy about one call, and blocks it on any failure.
+
+It runs before every tool call, so it imports little and does not validate the whole config.
+"""
+
+import http.client
+import json
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from reviewer_proxy.wire import hooks
+
+
+def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -> None:
+    try:
+        url = url or _url_in(config)
+        answer = _ask(agent, url, sys.stdin.buffer.read(), timeout)
+    except Exception as error:  # A hook that crashes lets the tool run.
+        reason = (
+            f"The call could not be reviewed and did not run: reviewer-proxy at {url or config} "
+            f"gave no verdict ({error}). Ask the user to check that it is running."
+        )
+        answer = hooks.objection(agent, reason)
+    print(json.dumps(answer))
+
+
+def _url_in(config: Path | None) -> str:
+    import tomllib
+
+    server = tomllib.loads(config.read_text("utf-8-sig")).get("server", {}) if config else {}
+    host = server.get("host", "127.0.0.1")
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{server.get('port', 8400)}"
+
+
+def _ask(agent: str, url: str, payload: bytes, timeout: float) -> Any:
+    path = json.loads(payload).get("transcript_path")
+    transcript = hooks.read_tail(path) if isinstance(path, str) else b""
+    parts = urlsplit(url)
+    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    connection = kind(parts.netloc, timeout=timeout)
+    target = f"{parts.path.rstrip('/')}/v1/hooks/{agent}"
+    connection.request("POST", target, payload + hooks.SEPARATOR + transcript)
+    response = connection.getresponse()
+    if response.status != 200:
+        raise ValueError(f"HTTP {response.status}")
+    answer = json.load(response)
+    # Whatever answers at that address, it can only object or not.
+    if answer == hooks.NO_OBJECTION:
+        return answer
+    reason = answer.get("reason") or answer["hookSpecificOutput"]["permissionDecisionReason"]
+    return hooks.objection(agent, str(reason))

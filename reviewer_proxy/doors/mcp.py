@@ -1,0 +1,94 @@
+"""`/mcp/NAME`: an MCP endpoint in front of a streamable-HTTP or a stdio server."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping
+
+from aiohttp import web
+from yarl import URL
+
+from reviewer_proxy.config.model import McpServer
+from reviewer_proxy.doors.mcp_bridge import Bridge
+from reviewer_proxy.doors.mcp_remote import Remote
+from reviewer_proxy.doors.requests import find_backend, read_plain_bytes, read_session
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.flows.sessions import Sessions
+from reviewer_proxy.wire import mcp
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class McpDoor:
+    def __init__(
+        self,
+        servers: Mapping[str, Remote | Bridge],
+        settings: Mapping[str, McpServer],
+        sessions: Sessions,
+        host: str,
+    ) -> None:
+        self._servers = servers
+        self._settings = settings
+        self._sessions = sessions
+        self._is_local = host in _LOOPBACK
+        self._endless: set[asyncio.Task[object] | None] = set()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.route(m, "/mcp/{name}{slash:/?}", self.handle) for m in ("POST", "GET", "DELETE")
+        ]
+
+    def end_streams(self) -> None:
+        """These never finish by themselves, and would hold up a shutdown."""
+        for task in filter(None, self._endless):
+            task.cancel()
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        name = request.match_info["name"]
+        server = find_backend(self._servers, name)
+        self._refuse_web_pages(request, self._settings[name])
+        if request.method == "DELETE":
+            return await server.delete(request)
+        if request.method == "GET":
+            with self._streaming():
+                return await server.listen(request)
+        try:
+            if (request.charset or "utf-8").lower() not in ("utf-8", "utf8"):
+                raise mcp.Refusal(mcp.PARSE_ERROR, "a message must be UTF-8")
+            message = mcp.read_message(await read_plain_bytes(request))
+            mcp.refuse_other_headers(message, request.headers, None)
+            if message.method == "subscriptions/listen":
+                with self._streaming():
+                    return await server.post(request, message, None)
+            session = await self._session(request, name) if message.call else None
+            return await server.post(request, message, session)
+        except mcp.Refusal as refusal:
+            return web.Response(status=400, body=refusal.body, content_type="application/json")
+
+    async def _session(self, request: web.Request, name: str) -> Session | None:
+        if session := await read_session(request, self._sessions):
+            return session
+        if given := request.headers.get(mcp.SESSION_HEADER):
+            # Hashed, since the id itself lets its holder into the session.
+            digest = hashlib.sha256(ascii(given).encode()).hexdigest()[:32]
+            return await self._sessions.get(f"mcp:{name}:{digest}")
+        return None
+
+    def _refuse_web_pages(self, request: web.Request, settings: McpServer) -> None:
+        """MCP requires this of a server, and the one behind us sees our Host and not the page's."""
+        allowed = (*_LOOPBACK, *settings.allowed_hosts)
+        urls = request.headers.getall("Origin", [])
+        urls += [f"//{request.host}"] if self._is_local else []
+        with contextlib.suppress(ValueError):
+            if all(URL(url).host in allowed for url in urls):
+                return
+        raise web.HTTPForbidden(text="This Origin or Host is not among the server's allowed_hosts.")
+
+    @contextlib.contextmanager
+    def _streaming(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        self._endless.add(task)
+        try:
+            yield
+        finally:
+            self._endless.discard(task)

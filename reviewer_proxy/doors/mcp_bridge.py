@@ -1,0 +1,185 @@
+"""Serves a stdio server over streamable HTTP, with a process of its own for each client."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+
+from reviewer_proxy.config.model import McpServer
+from reviewer_proxy.doors.mcp_stdio import StdioLink
+from reviewer_proxy.flows.background import Background
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.upstream.backends import SESSION_HEADER
+from reviewer_proxy.wire import mcp
+
+OpenLink = Callable[[Callable[[bytes, mcp.Json], None]], StdioLink]
+_Stream = asyncio.Queue[bytes | None]
+
+_EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+_MOST_UNDELIVERED = 1000
+
+
+class _Client:
+    """A process, and the open responses by which its messages can reach its client."""
+
+    def __init__(self, open_link: OpenLink) -> None:
+        self.link = open_link(self._route)
+        self.requests: dict[_Stream, mcp.Message] = {}
+        self.standalone: _Stream = asyncio.Queue(_MOST_UNDELIVERED)
+        self.listeners = 0
+        self.used_at = time.monotonic()
+
+    def is_idle(self, seconds: float) -> bool:
+        return not (self.requests or self.listeners) and time.monotonic() > self.used_at + seconds
+
+    def _route(self, line: bytes, body: mcp.Json) -> None:
+        """stdio does not say which request a message belongs to, but for progress."""
+        params = body.get("params")
+        token = params.get("progressToken") if isinstance(params, dict) else None
+        about_a_list = "changed" in str(body.get("method")) or "updated" in str(body.get("method"))
+
+        def suits(request: mcp.Message) -> bool:
+            if token is not None:
+                return bool(request.meta.get("progressToken") == token)
+            return about_a_list == (request.method == "subscriptions/listen")
+
+        streams = (stream for stream, request in reversed(self.requests.items()) if suits(request))
+        if "method" in body:
+            with contextlib.suppress(asyncio.QueueFull):
+                next(streams, self.standalone).put_nowait(line)
+
+
+class Bridge:
+    def __init__(self, settings: McpServer, open_link: OpenLink, background: Background) -> None:
+        self._settings = settings
+        self._open_link = open_link
+        self._background = background
+        self._clients: dict[str, _Client] = {}
+        self._sweeper = asyncio.create_task(self._end_idle_clients())
+
+    async def post(
+        self, request: web.Request, message: mcp.Message, session: Session | None
+    ) -> web.StreamResponse:
+        headers, key = {}, self._key(request, message)
+        if key is None:
+            if message.method == "server/discover":
+                # Stateless requests do not say whose they are. This makes clients take sessions.
+                raise mcp.Refusal(mcp.METHOD_NOT_FOUND, "use initialize", message.id)
+            key = secrets.token_urlsafe(24)
+            self._admit(key)
+            headers = {mcp.SESSION_HEADER: key} if message.method == "initialize" else {}
+            alone = not headers
+        else:
+            alone = False
+        client = self._find(key)
+        try:
+            if not message.is_request:
+                await client.link.tell(message)
+                return web.Response(status=202)
+            return await self._answer(request, client, message, session, headers)
+        finally:
+            client.used_at = time.monotonic()
+            if alone:
+                self._end(key)
+
+    async def listen(self, request: web.Request) -> web.StreamResponse:
+        client = self._find(request.headers.get(mcp.SESSION_HEADER))
+        client.listeners += 1
+        try:
+            response = web.StreamResponse(headers=_EVENTS)
+            await response.prepare(request)
+            while line := await client.standalone.get():
+                await response.write(_event(line))
+            return response
+        finally:
+            client.listeners -= 1
+            client.used_at = time.monotonic()
+
+    async def delete(self, request: web.Request) -> web.StreamResponse:
+        key = request.headers.get(mcp.SESSION_HEADER, "")
+        self._find(key)
+        self._end(key)
+        return web.Response()
+
+    async def aclose(self) -> None:
+        self._sweeper.cancel()
+        await asyncio.gather(*(client.link.aclose() for client in self._clients.values()))
+
+    async def _answer(
+        self,
+        request: web.Request,
+        client: _Client,
+        message: mcp.Message,
+        session: Session | None,
+        headers: dict[str, str],
+    ) -> web.StreamResponse:
+        stream: _Stream = asyncio.Queue()
+        client.requests[stream] = message
+        answer = asyncio.create_task(client.link.answer(message, session))
+        answer.add_done_callback(lambda _: stream.put_nowait(None))
+        try:
+            line = await stream.get()
+            if line is None:
+                body = answer.result()
+                return web.Response(body=body, content_type="application/json", headers=headers)
+            response = web.StreamResponse(headers=_EVENTS | headers)
+            await response.prepare(request)
+            while line:
+                await response.write(_event(line))
+                line = await stream.get()
+            await response.write(_event(answer.result()))
+            return response
+        finally:
+            del client.requests[stream]
+            if answer.cancel() and message.is_stateless:  # There, hanging up means cancelling.
+                notice = {"method": "notifications/cancelled", "params": {"requestId": message.id}}
+                self._background.start(client.link.tell(mcp.read_message(mcp.encode(notice))))
+
+    def _key(self, request: web.Request, message: mcp.Message) -> str | None:
+        """The client that the request is known to be from, if any."""
+        if message.method == "initialize":
+            return None
+        if not message.is_stateless and mcp.SESSION_HEADER in request.headers:
+            return request.headers[mcp.SESSION_HEADER]
+        if named := request.headers.get(SESSION_HEADER):
+            key = f"\n{named}"  # No Mcp-Session-Id can be spelt so.
+            if key not in self._clients:
+                self._admit(key)
+            return key
+        if not message.is_stateless:
+            raise mcp.Refusal(
+                mcp.INVALID_REQUEST, f"send initialize, then {mcp.SESSION_HEADER}", message.id
+            )
+        return None
+
+    def _admit(self, key: str) -> None:
+        if len(self._clients) >= self._settings.max_processes:
+            raise web.HTTPServiceUnavailable(text="This MCP server is at its max_processes.")
+        self._clients[key] = _Client(self._open_link)
+
+    def _find(self, key: str | None) -> _Client:
+        if key is None:
+            raise web.HTTPMethodNotAllowed("GET", ["POST"])
+        if key not in self._clients:
+            raise web.HTTPNotFound(text="This MCP session has ended; initialize a new one.")
+        return self._clients[key]
+
+    def _end(self, key: str) -> None:
+        if client := self._clients.pop(key, None):
+            with contextlib.suppress(asyncio.QueueFull):
+                client.standalone.put_nowait(None)
+            self._background.start(client.link.aclose())
+
+    async def _end_idle_clients(self) -> None:
+        seconds = self._settings.idle_seconds
+        while True:
+            await asyncio.sleep(seconds / 4)
+            for key in [key for key, client in self._clients.items() if client.is_idle(seconds)]:
+                self._end(key)
+
+
+def _event(line: bytes) -> bytes:
+    return b"event: message\ndata: %s\n\n" % line.replace(b"\r", b" ")

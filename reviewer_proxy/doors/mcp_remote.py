@@ -1,0 +1,172 @@
+"""In front of a streamable-HTTP MCP server: relays everything, and reviews `tools/call`."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from cachetools import LRUCache
+from multidict import CIMultiDict
+
+from reviewer_proxy.config.model import McpServer
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
+from reviewer_proxy.doors.relay import Relay
+from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.upstream.backends import Backend, BackendError
+from reviewer_proxy.wire import mcp, sse
+from reviewer_proxy.wire.http_call import HttpRequest
+
+_MOST_CLIENTS = 1024
+_IDENTITY = (mcp.SESSION_HEADER, "Authorization", "X-Api-Key", "Cookie", "X-Reviewer-Session")
+_LARGEST_ANSWER = 32 * 2**20
+
+
+class Remote:
+    def __init__(
+        self, backend: Backend, settings: McpServer, executor: Executor, keep_bytes: int
+    ) -> None:
+        self._backend = backend
+        self._settings = settings
+        self._executor = executor
+        self._keep_bytes = keep_bytes
+        self._clients: LRUCache[bytes, McpClient] = LRUCache(_MOST_CLIENTS)
+
+    async def post(
+        self, request: web.Request, message: mcp.Message, session: Session | None
+    ) -> web.StreamResponse:
+        client = self._client(request)
+        keep_bytes = self._keep_bytes if session else 0
+        relay = self._relay(request, client, message, keep_bytes)
+        if message.call is None:
+            client.note(message)
+            return await relay.respond()
+
+        def vet(catalogue: Catalogue) -> None:
+            tool = catalogue.find(message.call) if message.call else None
+            mcp.refuse_other_headers(message, request.headers, tool)
+
+        made = McpCall(
+            server=self._backend.name,
+            message=message,
+            client=client,
+            session=session,
+            needs_approval=self._settings.require_approval,
+            ask=lambda own: self._ask(request, own),
+            send=relay.send,
+            vet=vet,
+        )
+        if answer := await run_call(self._executor, made):
+            return web.Response(body=answer, content_type="application/json")
+        assert relay.response is not None
+        return relay.response
+
+    async def listen(self, request: web.Request) -> web.StreamResponse:
+        return await self._relay(request, self._client(request), None, 0).respond()
+
+    delete = listen
+
+    def _client(self, request: web.Request) -> McpClient:
+        key = hashlib.sha256(ascii([request.headers.get(h) for h in _IDENTITY]).encode()).digest()
+        if key not in self._clients:
+            self._clients[key] = McpClient(self._settings.trust_annotations)
+        return self._clients[key]
+
+    def _relay(
+        self, request: web.Request, client: McpClient, message: mcp.Message | None, keep_bytes: int
+    ) -> Relay:
+        outgoing = _outgoing(request, message)
+        awaited = message.id if message and message.call else None
+        return Relay(
+            request,
+            outgoing,
+            self._backend,
+            lambda response: _Answer(response, awaited, keep_bytes, client.forget_tools),
+        )
+
+    async def _ask(self, request: web.Request, own: mcp.Message) -> mcp.Json:
+        outgoing = _outgoing(request, own)
+        headers = CIMultiDict(
+            (name, value)
+            for name, value in outgoing.headers.items()
+            if not name.lower().startswith(("mcp-name", "mcp-param-", "mcp-method"))
+        )
+        if "Mcp-Method" in request.headers:
+            headers["Mcp-Method"] = own.method
+        try:
+            outgoing = msgspec.structs.replace(outgoing, headers=headers)
+            async with await self._backend.send(outgoing, "") as response:
+                answer = _Answer(response, own.id, 0, lambda: None)
+                async for piece in response.content.iter_any():
+                    answer.add(piece)
+                    if answer.is_complete:
+                        break
+                if (found := answer.response()) or 400 <= response.status < 500:
+                    return found
+        except (BackendError, aiohttp.ClientError):
+            raise Unavailable(f"the MCP server `{self._backend.name}` cannot be reached") from None
+        raise Unavailable(f"the MCP server `{self._backend.name}` did not list its tools")
+
+
+def _outgoing(request: web.Request, message: mcp.Message | None) -> HttpRequest:
+    headers = CIMultiDict(request.headers)
+    headers.popall("Content-Encoding", None)
+    headers["Accept-Encoding"] = "identity"
+    return HttpRequest(request.method, "", "", headers, message.data if message else b"")
+
+
+class _Answer:
+    """Finds the response to one request in a JSON body or a stream of events."""
+
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        request_id: mcp.RequestId | None,
+        keep_bytes: int,
+        on_list_changed: Callable[[], None],
+    ) -> None:
+        self._status = response.status
+        streams = "event-stream" in response.headers.get("Content-Type", "")
+        self._events = sse.Splitter() if streams else None
+        self._request_id = request_id
+        self._keep_bytes = keep_bytes
+        self._on_list_changed = on_list_changed
+        self._body = bytearray()
+        self._found: mcp.Json = {}
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self._found)
+
+    def add(self, piece: bytes) -> bytes:
+        if self._events:
+            with contextlib.suppress(ValueError):
+                for event in self._events.feed(piece):
+                    self._take(event)
+        elif self._request_id is not None and len(self._body) < _LARGEST_ANSWER:
+            self._body += piece
+        return piece
+
+    def discard(self) -> None:
+        self._body.clear()
+
+    def response(self) -> mcp.Json:
+        return self._found or (mcp.server_message(bytes(self._body)) if self._body else {})
+
+    def outcome(self) -> Outcome:
+        if found := self.response():
+            return mcp.outcome_of(found, self._keep_bytes)
+        return NOT_SENT if 400 <= self._status < 500 else UNKNOWN
+
+    def _take(self, event: bytes) -> None:
+        if mcp.LIST_CHANGED in event:
+            self._on_list_changed()
+        if self._request_id is not None:
+            body = mcp.server_message(sse.data_of(event))
+            if body.get("id") == self._request_id and "method" not in body:
+                self._found = body

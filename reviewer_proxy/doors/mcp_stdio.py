@@ -1,0 +1,84 @@
+"""One client's messages to and from its own stdio server, with each `tools/call` reviewed."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+from reviewer_proxy.config.model import McpSettings
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
+from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.upstream.stdio import ServerDown, StdioServer
+from reviewer_proxy.wire import mcp
+
+
+class StdioLink:
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        settings: McpSettings,
+        executor: Executor,
+        keep_bytes: int,
+        on_message: Callable[[bytes, mcp.Json], None],
+    ) -> None:
+        self._name = name
+        self._settings = settings
+        self._executor = executor
+        self._keep_bytes = keep_bytes
+        self._on_message = on_message
+        self._client = McpClient(settings.trust_annotations)
+        self._server = StdioServer(command, environment, self._unsolicited, settings.cwd)
+
+    async def tell(self, message: mcp.Message) -> None:
+        """A notification, or a response to one of the server's requests."""
+        self._client.note(message)
+        with contextlib.suppress(ServerDown):
+            await self._server.send(message)
+        request_id = message.params.get("requestId")
+        if message.method == "notifications/cancelled" and isinstance(request_id, mcp.RequestId):
+            self._server.forget(request_id)
+
+    async def answer(self, message: mcp.Message, session: Session | None) -> bytes:
+        answer = b""
+
+        async def send(review_id: str = "") -> Outcome:
+            nonlocal answer
+            try:
+                answer, body = await self._server.request(message)
+            except ServerDown as down:
+                answer = mcp.error(message.id, mcp.INTERNAL_ERROR, str(down))
+                return UNKNOWN if down.ran else NOT_SENT
+            return mcp.outcome_of(body, self._keep_bytes if session and message.call else 0)
+
+        if message.call is None:
+            self._client.note(message)
+            await send()
+            return answer
+        made = McpCall(
+            server=self._name,
+            message=message,
+            client=self._client,
+            session=session,
+            needs_approval=self._settings.require_approval,
+            ask=self._ask,
+            send=send,
+        )
+        return await run_call(self._executor, made) or answer
+
+    async def aclose(self) -> None:
+        await self._server.aclose()
+
+    async def _ask(self, message: mcp.Message) -> mcp.Json:
+        try:
+            return (await self._server.request(message))[1]
+        except ServerDown as down:
+            cause = "the MCP server exited while listing its tools" if down.ran else str(down)
+            raise Unavailable(cause) from None
+
+    def _unsolicited(self, line: bytes, body: mcp.Json) -> None:
+        if body.get("method") == "notifications/tools/list_changed":
+            self._client.forget_tools()
+        self._on_message(line, body)

@@ -1,0 +1,153 @@
+"""Reviews an MCP `tools/call` against the server's own tool list, whatever the transport."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.outcome import NOT_SENT, Outcome
+from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.session import Session
+from reviewer_proxy.knowledge.feedback import unavailable
+from reviewer_proxy.review.schema import fits
+from reviewer_proxy.upstream.stdio import own_id
+from reviewer_proxy.wire import mcp
+
+#: Sends one of the proxy's own requests, and returns the response. Raises Unavailable.
+Ask = Callable[[mcp.Message], Awaitable[mcp.Json]]
+
+_SHORTEST_LIFE, _LONGEST_LIFE = 5.0, 60.0
+_LIST_SECONDS = 60
+_MOST_PAGES = 1000
+
+
+class McpClient:
+    """What the proxy keeps for one client of one server. Servers may list tools per client."""
+
+    def __init__(self, trust_annotations: bool) -> None:
+        self._trust_annotations = trust_annotations
+        self._catalogue = NO_CATALOGUE
+        self._fresh_until = 0.0
+        self._listed_at = 0.0
+        self._listing = asyncio.Lock()
+        #: By id, the calls under review, and whether the client has since cancelled each.
+        self.cancelled: dict[mcp.RequestId | None, bool] = {}
+
+    def note(self, message: mcp.Message) -> None:
+        """Call with each message of the client's that is relayed."""
+        if message.method == "tools/list":
+            self.forget_tools()
+        elif message.method == "notifications/cancelled":
+            request_id = message.params.get("requestId")
+            if isinstance(request_id, mcp.RequestId) and request_id in self.cancelled:
+                self.cancelled[request_id] = True
+
+    def forget_tools(self) -> None:
+        self._fresh_until = 0.0
+
+    async def catalogue(self, message: mcp.Message, ask: Ask) -> Catalogue:
+        """Listed afresh if the call does not fit, so that an old list never blocks a good call."""
+        assert message.call
+        asked_at = time.monotonic()
+        if asked_at < self._fresh_until and fits(message.call, self._catalogue):
+            return self._catalogue
+        async with self._listing:
+            if self._listed_at < asked_at:
+                try:
+                    async with asyncio.timeout(_LIST_SECONDS):
+                        await self._list(message, ask)
+                except TimeoutError:
+                    raise Unavailable("the MCP server did not list its tools in time") from None
+                except (AttributeError, TypeError):
+                    raise Unavailable("the MCP server's tool list cannot be read") from None
+        return self._catalogue
+
+    async def _list(self, beside: mcp.Message, ask: Ask) -> None:
+        started, cursor = time.monotonic(), None
+        tools: list[mcp.Json] = []
+        for _ in range(_MOST_PAGES):
+            request = mcp.read_message(mcp.list_request(beside, own_id(), cursor))
+            response = await ask(request)
+            if "result" not in response:
+                # It refuses this client, so let it say why in answer to the client's own call.
+                self._catalogue, self._fresh_until = NO_CATALOGUE, 0.0
+                return
+            page = response["result"]
+            tools += page.get("tools") or ()
+            # An empty cursor means more pages, unless a server gives it for ever.
+            cursor, previous = page.get("nextCursor"), cursor
+            if cursor in (None, previous):
+                break
+        self._catalogue = mcp.catalogue(tools, trust_annotations=self._trust_annotations)
+        life = page.get("ttlMs", _LONGEST_LIFE * 1000) / 1000
+        self._listed_at = started
+        self._fresh_until = started + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
+
+
+class McpCall(msgspec.Struct, frozen=True, kw_only=True):
+    server: str
+    message: mcp.Message
+    client: McpClient
+    session: Session | None
+    needs_approval: bool = False
+    ask: Ask
+    #: Given the review's id, sends the message on and relays the answer.
+    send: Callable[[str], Awaitable[Outcome]]
+    #: May raise a Refusal, once the tool is known.
+    vet: Callable[[Catalogue], None] = lambda catalogue: None
+
+
+async def run_call(executor: Executor, made: McpCall) -> bytes | None:
+    """Returns the proxy's own answer where the call was not sent."""
+    message, client = made.message, made.client
+    assert message.call
+    received, sent = time.perf_counter(), False
+
+    async def send(review_id: str, draft: int, position: int) -> Outcome:
+        nonlocal sent
+        sent = not client.cancelled.get(message.id)
+        return await made.send(review_id) if sent else NOT_SENT
+
+    client.cancelled[message.id] = False
+    try:
+        enforced = executor.adviser.handlings.of(made.server, NO_CATALOGUE, message.call).mode
+        catalogue = await _catalogue(made, enforced == "enforce")
+        proposal = Proposal(
+            door="mcp",
+            backend=made.server,
+            drafts=(Draft((message.call,)),),
+            catalogue=catalogue,
+            session=made.session,
+            needs_approval=made.needs_approval,
+            received=received,
+        )
+        review = await executor.execute(proposal, send)
+    except Unavailable as error:
+        return mcp.rejection(
+            message, unavailable("", str(error)).feedback, {"decision": "unavailable"}
+        )
+    finally:
+        client.cancelled.pop(message.id, None)
+    if sent:
+        return None
+    if review.released is not None or review.verdict is None:
+        return mcp.error(message.id, mcp.INTERNAL_ERROR, "The call was cancelled and did not run.")
+    details = {"id": review.id, "decision": review.verdict.decision}
+    return mcp.rejection(message, review.verdict.feedback, details)
+
+
+async def _catalogue(made: McpCall, enforced: bool) -> Catalogue:
+    try:
+        catalogue = await made.client.catalogue(made.message, made.ask)
+    except Unavailable:
+        if enforced:
+            raise
+        return NO_CATALOGUE
+    if enforced:
+        made.vet(catalogue)
+    return catalogue
