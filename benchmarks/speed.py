@@ -8,6 +8,8 @@ import asyncio
 import contextlib
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
@@ -156,6 +158,23 @@ async def compare(floor, proxy, peers, options):
             print(f"{name} text delay, {who}: median {median:.2f} ms, p99 {worst:.2f} ms")
 
 
+def time_hook(url):
+    """From the start of the process to its verdict, beside an interpreter that does nothing."""
+    event = orjson.dumps({"tool_name": "refund", "tool_input": {"amount": 20}})
+    program = Path(sys.executable).with_name("reviewer-proxy")
+    for what, command, expected in (
+        ("bare Python", [sys.executable, "-c", ""], b""),
+        ("hook command", [program, "hook", "claude-code", "--url", url], b"{}\n"),
+    ):
+        times = []
+        for _ in range(21):
+            started = time.perf_counter()
+            if subprocess.check_output(command, input=event) != expected:
+                raise CallLost(f"the {what} objected")
+            times.append(time.perf_counter() - started)
+        print(f"{what}: median {1000 * statistics.median(times):.0f} ms")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--interfaces", nargs="+", default=list(INTERFACES), choices=INTERFACES)
@@ -189,6 +208,7 @@ def main():
             server = processes.start_fastmcp(options.fastmcp, f"{upstream}/mcp")
             peers["fastmcp"] = stack.enter_context(server)
         uvloop.run(compare(floor, proxy, peers, options))
+        time_hook(proxy.url)
 
 
 if __name__ == "__main__":
