@@ -108,7 +108,7 @@ async def wrap_mcp_server(config: Config, name: str, command: Sequence[str]) -> 
         keep_bytes = config.server.max_result_bytes
         open_link = partial(StdioLink, name, command, environment, settings, executor, keep_bytes)
         work = asyncio.create_task(wrap(open_link, session))
-        _on_stop_signal(work.cancel)
+        _on_stop_signal(work.cancel, signal.SIGHUP)
         with contextlib.suppress(asyncio.CancelledError):
             await work
 
@@ -144,7 +144,7 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
         agents = await stack.enter_async_context(
             listen(routes, server.host, server.port, server.max_body_bytes)
         )
-        stack.callback(mcp_door.end_streams)
+        stack.callback(mcp_door.wind_down)
         yield Addresses(agents, admin)
 
 
@@ -278,6 +278,6 @@ def _never(call: Call) -> bool:
     return False
 
 
-def _on_stop_signal(stop: Callable[[], object]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
+def _on_stop_signal(stop: Callable[[], object], *more: signal.Signals) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, *more):
         asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def count() -> str:
 
 @server.tool()
 def crash() -> str:
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(30)"])
     os._exit(3)
 
 
@@ -60,7 +62,9 @@ async def confirm(ctx: Context) -> str | types.InputRequiredResult:
     if ctx.input_responses:
         return ctx.input_responses["sure"].action
     params = types.ElicitRequestFormParams(message="Sure?", requested_schema=schema)
-    return types.InputRequiredResult(input_requests={"sure": types.ElicitRequest(params=params)})
+    return types.InputRequiredResult(
+        input_requests={"sure": types.ElicitRequest(params=params)}, request_state="asked"
+    )
 
 
 @server.resource("shop://hours")

@@ -133,9 +133,8 @@ async def test_a_wrapper_shares_a_running_proxys_records_and_not_its_key(connect
     assert "get_order" in model.prompt()[1]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
 async def test_a_server_does_not_outlive_a_proxy_that_is_killed(write_config):
-    stubborn = json.dumps([sys.executable, "-c", "import time; time.sleep(60)"])
+    stubborn = json.dumps(["sh", "-c", "sleep 60; true"])
     process = await spawn("serve", "--config", write_config(f"[mcp.s]\ncommand = {stubborn}"))
     url = json.loads(await process.stderr.readline())["agents"]
     _, writer = await asyncio.open_connection(*url.removeprefix("http://").split(":"))
@@ -143,7 +142,8 @@ async def test_a_server_does_not_outlive_a_proxy_that_is_killed(write_config):
     writer.write(b"POST /mcp/s HTTP/1.1\r\nHost: localhost\r\nContent-Length: 33\r\n\r\n" + body)
 
     async def children():
-        return psutil.Process(process.pid).children()
+        family = psutil.Process(process.pid).children(recursive=True)
+        return [each for each in family if each.name() == "sleep"]
 
     async def gone():
         return not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
@@ -154,3 +154,19 @@ async def test_a_server_does_not_outlive_a_proxy_that_is_killed(write_config):
     await eventually(gone)
     writer.close()
     await process.communicate()
+
+
+async def test_a_stateless_client_can_subscribe_and_retry_at_a_stdio_server(connect):
+    async with Client(
+        await connect("stdio"), mode="2026-07-28", elicitation_callback=accept
+    ) as client:
+        assert await said(client, "confirm") == "accept"
+        async with asyncio.timeout(10), client.listen(tools_list_changed=True) as subscription:
+            assert subscription
+
+
+async def test_a_server_that_cannot_start_is_named_and_takes_no_slot(start):
+    proxy = await start('[mcp.s]\ncommand = ["no-such-program"]\nmax_processes = 1')
+    for _ in range(2):
+        reply = await proxy.send("POST", "/mcp/s", json={"id": 1, "method": "initialize"})
+        assert "`no-such-program` cannot start" in reply.json["error"]["message"]

@@ -6,6 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
+from reviewer_proxy.wire import mcp
 from tests.client import LIMIT_RULE, eventually
 from tests.servers import verdict
 
@@ -110,6 +111,8 @@ async def test_a_server_that_is_down_is_an_outage_and_one_that_redirects_is_not_
     assert (await proxy.post({"id": 1, "method": "ping"})).status == 502
     backend.reply = lambda _: web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
     assert (await proxy.post(tools_call(arguments={"amount": 5}))).status == 401
+    backend.reply = lambda _: web.Response(status=429)
+    assert (await proxy.post(tools_call(arguments={"amount": 5}))).json["result"]["isError"]
     await backend.stop()
     result = (await proxy.post(tools_call(arguments={"amount": 5}))).json["result"]
     assert "Try again" in result["content"][0]["text"]
@@ -143,3 +146,10 @@ async def test_annotations_count_only_where_the_server_is_trusted(open_door, sql
     sql("CREATE TRIGGER full BEFORE INSERT ON reviews BEGIN SELECT RAISE(FAIL, 'full'); END")
     await proxy.post(tools_call("look"))
     assert len(proxy.calls()) == ran
+
+
+async def test_what_real_peers_write_is_tolerated(open_door, backend):
+    proxy = await open_door()
+    await proxy.post('{"id": 1, "result": {"text": "cut \\ud83d"}}')
+    assert len(proxy.calls()) == 1
+    assert mcp.server_message(b'{"id": 1, "result": {"x": NaN}}')["id"] == 1

@@ -5,6 +5,7 @@ It runs before every tool call, so it imports little and does not validate the w
 
 import http.client
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,22 @@ from reviewer_proxy.wire import hooks
 
 def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -> None:
     try:
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.setitimer(signal.ITIMER_REAL, timeout)
         url = url or _url_in(config)
-        answer = _ask(agent, url, sys.stdin.buffer.read(), timeout)
+        answer = _ask(agent, url, sys.stdin.buffer.read())
     except Exception as error:  # A hook that crashes lets the tool run.
         reason = (
             f"The call could not be reviewed and did not run: reviewer-proxy at {url or config} "
             f"gave no verdict ({error}). Ask the user to check that it is running."
         )
         answer = hooks.objection(agent, reason)
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
     print(json.dumps(answer))
+
+
+def _give_up(*_: object) -> None:
+    raise TimeoutError("timed out")
 
 
 def _url_in(config: Path | None) -> str:
@@ -35,12 +43,12 @@ def _url_in(config: Path | None) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{server.get('port', 8400)}"
 
 
-def _ask(agent: str, url: str, payload: bytes, timeout: float) -> Any:
+def _ask(agent: str, url: str, payload: bytes) -> Any:
     path = json.loads(payload).get("transcript_path")
     transcript = hooks.read_tail(path) if isinstance(path, str) else b""
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-    connection = kind(parts.netloc, timeout=timeout)
+    connection = kind(parts.netloc)
     target = f"{parts.path.rstrip('/')}/v1/hooks/{agent}"
     connection.request("POST", target, payload + hooks.SEPARATOR + transcript)
     response = connection.getresponse()

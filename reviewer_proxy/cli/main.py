@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from reviewer_proxy.domain.agents import AGENTS
+from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.errors import SetupError
 
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from reviewer_proxy.domain.reviewer import StrategyName
 
 _T = TypeVar("_T")
-_SHORT_NAMES = {"claude": "claude-code", "gemini": "gemini-cli"}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _config_option = click.option("--config", type=_FILE, help="The TOML config file.")
 
@@ -113,7 +112,7 @@ def mcp(config: Path | None, name: str, command: tuple[str, ...]) -> None:
 
 
 @main.command()
-@click.argument("agent", type=click.Choice([*AGENTS, *_SHORT_NAMES]))
+@click.argument("agent", type=click.Choice(list(SPELLINGS)))
 @click.option("--config", type=click.Path(path_type=Path), help="Take the address from this file.")
 @click.option("--url", envvar="REVIEWER_PROXY_URL", help="The running proxy's address.")
 @click.option(
@@ -123,7 +122,7 @@ def hook(agent: str, config: Path | None, url: str | None, timeout: float) -> No
     """Be a coding agent's pre-tool hook. If the proxy gives no verdict, the tool is blocked."""
     from reviewer_proxy.cli.hook import run_hook
 
-    run_hook(_SHORT_NAMES.get(agent, agent), config, url, timeout)
+    run_hook(SPELLINGS[agent], config, url, timeout)
 
 
 def _load(path: Path | None, *, quiet: bool = False) -> "Config":

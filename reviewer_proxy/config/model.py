@@ -181,6 +181,7 @@ class McpSettings(Section):
     trust_annotations: bool = False
     require_approval: bool = False
     cwd: File | None = None
+    timeout: Seconds = 3600
 
 
 class McpServer(McpSettings):
@@ -188,7 +189,6 @@ class McpServer(McpSettings):
     command: Annotated[list[str], Field(min_length=1)] | None = None
     env: dict[str, str] = {}
     pass_env: list[Text] = []
-    timeout: Seconds = 3600
     idle_seconds: Seconds = 1800
     max_processes: Count = 64
     allowed_hosts: list[Text] = []

@@ -12,7 +12,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from reviewer_proxy.domain.agents import AGENTS
+from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput, Unavailable
@@ -40,10 +40,10 @@ class HookDoor(msgspec.Struct, frozen=True):
     adviser: Adviser
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(f"/v1/hooks/{{agent:{'|'.join(AGENTS)}}}", self.handle)]
+        return [web.post(f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}", self.handle)]
 
     async def handle(self, request: web.Request) -> web.Response:
-        agent = request.match_info["agent"]
+        agent = SPELLINGS[request.match_info["agent"]]
         try:
             return await self._review(request, agent)
         except (BadInput, Unavailable) as error:

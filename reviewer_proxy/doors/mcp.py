@@ -16,6 +16,7 @@ from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.wire import mcp
 
+_GRACE_SECONDS = 10
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -31,17 +32,17 @@ class McpDoor:
         self._settings = settings
         self._sessions = sessions
         self._is_local = host in _LOOPBACK
-        self._endless: set[asyncio.Task[object] | None] = set()
+        self._under_way: dict[asyncio.Task[object], float] = {}
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.route(m, "/mcp/{name}{slash:/?}", self.handle) for m in ("POST", "GET", "DELETE")
         ]
 
-    def end_streams(self) -> None:
-        """These never finish by themselves, and would hold up a shutdown."""
-        for task in filter(None, self._endless):
-            task.cancel()
+    def wind_down(self) -> None:
+        """Streams never end by themselves, nor does a call that waits for its client's reply."""
+        for task, grace in self._under_way.items():
+            asyncio.get_running_loop().call_later(grace, task.cancel)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         name = request.match_info["name"]
@@ -50,18 +51,16 @@ class McpDoor:
         if request.method == "DELETE":
             return await server.delete(request)
         if request.method == "GET":
-            with self._streaming():
+            with self._ended_after(0):
                 return await server.listen(request)
         try:
             if (request.charset or "utf-8").lower() not in ("utf-8", "utf8"):
                 raise mcp.Refusal(mcp.PARSE_ERROR, "a message must be UTF-8")
             message = mcp.read_message(await read_plain_bytes(request))
             mcp.refuse_other_headers(message, request.headers, None)
-            if message.method == "subscriptions/listen":
-                with self._streaming():
-                    return await server.post(request, message, None)
             session = await self._session(request, name) if message.call else None
-            return await server.post(request, message, session)
+            with self._ended_after(_GRACE_SECONDS if message.call else 0):
+                return await server.post(request, message, session)
         except mcp.Refusal as refusal:
             return web.Response(status=400, body=refusal.body, content_type="application/json")
 
@@ -85,10 +84,11 @@ class McpDoor:
         raise web.HTTPForbidden(text="This Origin or Host is not among the server's allowed_hosts.")
 
     @contextlib.contextmanager
-    def _streaming(self) -> Iterator[None]:
+    def _ended_after(self, grace: float) -> Iterator[None]:
         task = asyncio.current_task()
-        self._endless.add(task)
+        assert task
+        self._under_way[task] = grace
         try:
             yield
         finally:
-            self._endless.discard(task)
+            del self._under_way[task]

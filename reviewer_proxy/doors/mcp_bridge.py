@@ -19,6 +19,10 @@ OpenLink = Callable[[Callable[[bytes, mcp.Json], None]], StdioLink]
 _Stream = asyncio.Queue[bytes | None]
 
 _EVENTS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+# Keys of stateless clients: by their own header, or by a requestState or a task. No
+# Mcp-Session-Id can start so.
+_NAMED, _CONTINUED = "\n", "\r"
+_SUBSCRIBED = ("subscriptions/", "changed", "updated")
 _MOST_UNDELIVERED = 1000
 
 
@@ -36,12 +40,16 @@ class _Client:
         return not (self.requests or self.listeners) and time.monotonic() > self.used_at + seconds
 
     def _route(self, line: bytes, body: mcp.Json) -> None:
-        """stdio does not say which request a message belongs to, but for progress."""
+        """Only progress and subscriptions say which request they belong to."""
         params = body.get("params")
         token = params.get("progressToken") if isinstance(params, dict) else None
-        about_a_list = "changed" in str(body.get("method")) or "updated" in str(body.get("method"))
+        about_a_list = any(word in str(body.get("method")) for word in _SUBSCRIBED)
+        meta = params.get("_meta") if isinstance(params, dict) else None
+        subscription = meta.get(mcp.SUBSCRIPTION_KEY) if isinstance(meta, dict) else None
 
         def suits(request: mcp.Message) -> bool:
+            if subscription is not None:
+                return bool(request.id == subscription)
             if token is not None:
                 return bool(request.meta.get("progressToken") == token)
             return about_a_list == (request.method == "subscriptions/listen")
@@ -63,26 +71,29 @@ class Bridge:
     async def post(
         self, request: web.Request, message: mcp.Message, session: Session | None
     ) -> web.StreamResponse:
-        headers, key = {}, self._key(request, message)
-        if key is None:
-            if message.method == "server/discover":
-                # Stateless requests do not say whose they are. This makes clients take sessions.
-                raise mcp.Refusal(mcp.METHOD_NOT_FOUND, "use initialize", message.id)
-            key = secrets.token_urlsafe(24)
-            self._admit(key)
-            headers = {mcp.SESSION_HEADER: key} if message.method == "initialize" else {}
-            alone = not headers
-        else:
-            alone = False
-        client = self._find(key)
+        known = self._key(request, message)
+        if known is None and message.method == "server/discover":
+            # Stateless requests do not say whose they are. This makes clients take sessions.
+            raise mcp.Refusal(mcp.METHOD_NOT_FOUND, "use initialize", message.id)
+        key = known or self._admit(secrets.token_urlsafe(24))
+        client, result = self._find(key), None
+        opens_session = message.method == "initialize"
         try:
             if not message.is_request:
                 await client.link.tell(message)
                 return web.Response(status=202)
-            return await self._answer(request, client, message, session, headers)
+            headers = {mcp.SESSION_HEADER: key} if opens_session else {}
+            response, answer = await self._answer(request, client, message, session, headers)
+            if known is None or key.startswith(_CONTINUED):
+                result = mcp.server_message(answer).get("result")
+            return response
         finally:
             client.used_at = time.monotonic()
-            if alone:
+            token = mcp.continuation(result) if isinstance(result, dict) else None
+            is_last_round = key.startswith(_CONTINUED) and "requestState" in message.params
+            if token and key in self._clients:
+                self._clients[_CONTINUED + token] = self._clients.pop(key)
+            elif is_last_round or not (known or (opens_session and result)):
                 self._end(key)
 
     async def listen(self, request: web.Request) -> web.StreamResponse:
@@ -115,7 +126,7 @@ class Bridge:
         message: mcp.Message,
         session: Session | None,
         headers: dict[str, str],
-    ) -> web.StreamResponse:
+    ) -> tuple[web.StreamResponse, bytes]:
         stream: _Stream = asyncio.Queue()
         client.requests[stream] = message
         answer = asyncio.create_task(client.link.answer(message, session))
@@ -123,15 +134,15 @@ class Bridge:
         try:
             line = await stream.get()
             if line is None:
-                body = answer.result()
-                return web.Response(body=body, content_type="application/json", headers=headers)
+                headers = headers | {"Content-Type": "application/json"}
+                return web.Response(body=answer.result(), headers=headers), answer.result()
             response = web.StreamResponse(headers=_EVENTS | headers)
             await response.prepare(request)
             while line:
                 await response.write(_event(line))
                 line = await stream.get()
             await response.write(_event(answer.result()))
-            return response
+            return response, answer.result()
         finally:
             del client.requests[stream]
             if answer.cancel() and message.is_stateless:  # There, hanging up means cancelling.
@@ -145,20 +156,21 @@ class Bridge:
         if not message.is_stateless and mcp.SESSION_HEADER in request.headers:
             return request.headers[mcp.SESSION_HEADER]
         if named := request.headers.get(SESSION_HEADER):
-            key = f"\n{named}"  # No Mcp-Session-Id can be spelt so.
-            if key not in self._clients:
-                self._admit(key)
-            return key
+            return (
+                _NAMED + named if _NAMED + named in self._clients else self._admit(_NAMED + named)
+            )
         if not message.is_stateless:
             raise mcp.Refusal(
                 mcp.INVALID_REQUEST, f"send initialize, then {mcp.SESSION_HEADER}", message.id
             )
-        return None
+        continued = _CONTINUED + (mcp.continuation(message.params) or "")
+        return continued if continued in self._clients else None
 
-    def _admit(self, key: str) -> None:
+    def _admit(self, key: str) -> str:
         if len(self._clients) >= self._settings.max_processes:
             raise web.HTTPServiceUnavailable(text="This MCP server is at its max_processes.")
         self._clients[key] = _Client(self._open_link)
+        return key
 
     def _find(self, key: str | None) -> _Client:
         if key is None:

@@ -18,12 +18,14 @@ from reviewer_proxy.doors.relay import Relay
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
-from reviewer_proxy.upstream.backends import Backend, BackendError
+from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend, BackendError
 from reviewer_proxy.wire import mcp, sse
 from reviewer_proxy.wire.http_call import HttpRequest
 
+_CLIENT_REFUSED = (400, 401, 403, 404, 406, 415)
 _MOST_CLIENTS = 1024
-_IDENTITY = (mcp.SESSION_HEADER, "Authorization", "X-Api-Key", "Cookie", "X-Reviewer-Session")
+_SESSIONS = (mcp.SESSION_HEADER, SESSION_HEADER)
+_IDENTITY = (*_SESSIONS, "Authorization", "X-Api-Key", "Cookie")
 _LARGEST_ANSWER = 32 * 2**20
 
 
@@ -44,7 +46,9 @@ class Remote:
         keep_bytes = self._keep_bytes if session else 0
         relay = self._relay(request, client, message, keep_bytes)
         if message.call is None:
-            client.note(message)
+            # Clients with no session share this object, so a request's id would not say whose.
+            if message.is_request or any(name in request.headers for name in _SESSIONS):
+                client.note(message)
             return await relay.respond()
 
         def vet(catalogue: Catalogue) -> None:
@@ -106,7 +110,9 @@ class Remote:
                     answer.add(piece)
                     if answer.is_complete:
                         break
-                if (found := answer.response()) or 400 <= response.status < 500:
+                if response.status in _CLIENT_REFUSED:
+                    return {"error": {"code": mcp.INVALID_REQUEST}}
+                if found := answer.response():
                     return found
         except (BackendError, aiohttp.ClientError):
             raise Unavailable(f"the MCP server `{self._backend.name}` cannot be reached") from None

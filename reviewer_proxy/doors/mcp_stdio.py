@@ -1,5 +1,6 @@
 """One client's messages to and from its own stdio server, with each `tools/call` reviewed."""
 
+import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
@@ -47,7 +48,13 @@ class StdioLink:
         async def send(review_id: str = "") -> Outcome:
             nonlocal answer
             try:
-                answer, body = await self._server.request(message)
+                is_endless = message.method == "subscriptions/listen"
+                async with asyncio.timeout(None if is_endless else self._settings.timeout):
+                    answer, body = await self._server.request(message)
+            except TimeoutError:
+                problem = "The MCP server gave no answer in time. The request may have run."
+                answer = mcp.error(message.id, mcp.INTERNAL_ERROR, problem)
+                return UNKNOWN
             except ServerDown as down:
                 answer = mcp.error(message.id, mcp.INTERNAL_ERROR, str(down))
                 return UNKNOWN if down.ran else NOT_SENT

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import os
+import stat
 import sys
 from collections.abc import Callable
 
+from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.doors.mcp_stdio import StdioLink
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.session import Session
@@ -18,6 +21,9 @@ async def wrap(
     open_link: Callable[[Callable[[bytes, mcp.Json], None]], StdioLink], session: Session
 ) -> None:
     """Runs until the client closes our input."""
+    mode = os.fstat(sys.stdin.fileno()).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or sys.stdin.isatty()):
+        raise SetupError("the input of `mcp` must be a pipe from an MCP client, not a file")
     lines = asyncio.StreamReader(LONGEST_LINE)
     protocol = asyncio.StreamReaderProtocol(lines)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)

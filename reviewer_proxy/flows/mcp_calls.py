@@ -74,6 +74,8 @@ class McpClient:
             request = mcp.read_message(mcp.list_request(beside, own_id(), cursor))
             response = await ask(request)
             if "result" not in response:
+                if not mcp.blames_client(response):
+                    raise Unavailable("the MCP server failed to list its tools")
                 # It refuses this client, so let it say why in answer to the client's own call.
                 self._catalogue, self._fresh_until = NO_CATALOGUE, 0.0
                 return

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import ctypes
 import os
 import secrets
 import signal
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,8 +16,9 @@ LONGEST_LINE = 64 * 2**20
 _OWN_PREFIX = "reviewer-proxy-"
 _GRACE_SECONDS = 1
 _START_SECONDS = 60
-_PR_SET_PDEATHSIG = 1
-_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_POLL_SECONDS = 0.2
+# Its input closes when the proxy ends, even by SIGKILL, and it then ends the server's group.
+_WATCHDOG = ("/bin/sh", "-c", 'read _; kill -KILL "-$0" 2>/dev/null')
 
 
 class ServerDown(Exception):
@@ -89,12 +88,11 @@ class StdioServer:
                     cwd=self._folder,
                     limit=LONGEST_LINE,
                     start_new_session=True,  # So that its own children can be ended with it.
-                    preexec_fn=_die_with_parent,
                 )
             except OSError as error:
                 problem = f"The MCP server `{self._command[0]}` cannot start: {error.strerror}."
                 raise ServerDown(problem, ran=False) from None
-            reader = asyncio.create_task(self._read(self._process))
+            reader = asyncio.create_task(self._supervise(self._process))
             self._readers.add(reader)
             reader.add_done_callback(self._readers.discard)
             if self._handshake is not None:
@@ -134,16 +132,31 @@ class StdioServer:
             self._process.stdin.write(line + b"\n")
             await self._process.stdin.drain()
 
-    async def _read(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout
+    async def _read(self, output: asyncio.StreamReader) -> None:
         with contextlib.suppress(ValueError):  # A line past the limit ends this server.
-            while line := await process.stdout.readline():
+            while line := await output.readline():
                 self._deliver(line.strip())
+
+    async def _supervise(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdout
+        reader = asyncio.create_task(self._read(process.stdout))
+        watchdog = await asyncio.create_subprocess_exec(
+            *_WATCHDOG,
+            str(process.pid),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        # A child of the server may hold its output open after it has gone.
+        while not reader.done() and process.returncode is None:
+            await asyncio.wait([reader], timeout=_POLL_SECONDS)
+        await asyncio.wait([reader], timeout=_POLL_SECONDS)
+        reader.cancel()
         self._process = None
         waiters = list(self._waiting.values())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
-        _signal_group(process, signal.SIGKILL)
+        await watchdog.communicate(b"\n")
         code = await process.wait()
         problem = (
             f"The MCP server exited with status {code} before it answered, so the request may "
@@ -167,12 +180,6 @@ class StdioServer:
 
 def own_id() -> str:
     return _OWN_PREFIX + secrets.token_hex(8)
-
-
-def _die_with_parent() -> None:
-    """Covers a proxy that is killed outright. Elsewhere the closed pipe must do."""
-    if _LIBC:
-        _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:

@@ -2,6 +2,8 @@
 
 import base64
 import binascii
+import contextlib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -20,10 +22,20 @@ Json = dict[str, Any]
 RequestId = str | int | float
 
 SESSION_HEADER = "Mcp-Session-Id"
+SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 LIST_CHANGED = b"list_changed"
 INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32600, -32601, -32602
 INTERNAL_ERROR, PARSE_ERROR, HEADER_MISMATCH = -32603, -32700, -32020
 
+_CLIENTS_FAULT = (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    INVALID_PARAMS,
+    HEADER_MISMATCH,
+    -32021,
+    -32022,
+)
+_SHORTEST_TOKEN = 32
 _META = "io.modelcontextprotocol/"
 _ENVELOPE = ("protocolVersion", "clientCapabilities", "clientInfo")
 _DECISIVE = {"id", "method", "params", "name", "arguments"}
@@ -85,7 +97,7 @@ def read_message(data: bytes) -> Message:
     if any(key not in _DECISIVE and key.casefold() in _DECISIVE for key in (*body, *params)):
         raise Refusal(INVALID_REQUEST, "a key of the message is in the wrong case", request_id)
     if method.strip().casefold() != "tools/call":
-        if fault:
+        if fault and "method" in body:  # With none, no parser can take it for a call.
             raise Refusal(PARSE_ERROR, fault, request_id)
         return Message(data, request_id, method, params)
     if request_id is None or not isinstance(params.get("name"), str):
@@ -129,11 +141,26 @@ def encode(fields: Json) -> bytes:
 
 
 def server_message(data: bytes) -> Json:
-    """Empty where it cannot be read."""
+    """Empty where it cannot be read. As lenient as clients are: servers do write NaN."""
     try:
         return decode(data, Json)
     except BadInput:
+        with contextlib.suppress(BadInput, ValueError, RecursionError):
+            return decode(json.dumps(json.loads(data, parse_constant=str)).encode(), Json)
         return {}
+
+
+def blames_client(response: Json) -> bool:
+    return (response.get("error") or {}).get("code") in _CLIENTS_FAULT
+
+
+def continuation(message: Json) -> str | None:
+    """In a result or in params: what ties a later request to this one, if it is unguessable."""
+    task = message.get("task")
+    token = message.get("requestState") or (task if isinstance(task, dict) else message).get(
+        "taskId"
+    )
+    return token if isinstance(token, str) and len(token) >= _SHORTEST_TOKEN else None
 
 
 def catalogue(tools: Iterable[Json], *, trust_annotations: bool) -> Catalogue:

@@ -47,7 +47,9 @@ def _claude_code(records: list[Json]) -> History:
     said = (
         r for r in records if r.get("type") in ("user", "assistant") and not r.get("isSidechain")
     )
-    return messages_blocks.history(msgspec.json.encode([record["message"] for record in said]))
+    return messages_blocks.history(
+        msgspec.json.encode([r["message"] for r in said if "message" in r])
+    )
 
 
 def _codex(records: list[Json]) -> History:
