@@ -18,7 +18,7 @@ from reviewer_proxy.doors.relay import Relay
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
-from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend, BackendError
+from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend, BackendError, uncompressed
 from reviewer_proxy.wire import mcp, sse
 from reviewer_proxy.wire.http_call import HttpRequest
 
@@ -120,9 +120,7 @@ class Remote:
 
 
 def _outgoing(request: web.Request, message: mcp.Message | None) -> HttpRequest:
-    headers = CIMultiDict(request.headers)
-    headers.popall("Content-Encoding", None)
-    headers["Accept-Encoding"] = "identity"
+    headers = uncompressed(request.headers)
     return HttpRequest(request.method, "", "", headers, message.data if message else b"")
 
 

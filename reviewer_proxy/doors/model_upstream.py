@@ -10,7 +10,13 @@ import structlog
 from multidict import CIMultiDict
 
 from reviewer_proxy.doors.model_client import ClientReply, ProviderError
-from reviewer_proxy.upstream.backends import HOP_BY_HOP, Backend, BackendError, end_to_end
+from reviewer_proxy.upstream.backends import (
+    HOP_BY_HOP,
+    Backend,
+    BackendError,
+    end_to_end,
+    uncompressed,
+)
 from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
@@ -33,9 +39,7 @@ class ProviderTalk:
         self._upstream = upstream
         self._exchange = exchange
         self._client = client
-        self._headers = CIMultiDict(request.headers)
-        self._headers.popall("Content-Encoding", None)
-        self._headers["Accept-Encoding"] = "identity"
+        self._headers = uncompressed(request.headers)
         self._request = request
         self._last: Attempt | None = None
 

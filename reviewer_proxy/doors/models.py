@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -22,9 +23,14 @@ from reviewer_proxy.wire import paths
 from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models import routes
 from reviewer_proxy.wire.models.chains import Chains, without_our_ids
-from reviewer_proxy.wire.models.exchange import BrokenReply, Exchange, Reply
+from reviewer_proxy.wire.models.exchange import BrokenReply, Ending, Exchange, Reply
 
-_Answer = tuple[Reply | None, Settled | None]
+
+class _Answer(NamedTuple):
+    first: Reply | None
+    endings: Sequence[Ending] = ()
+    #: What the client has yet to get.
+    rest: bytes = b""
 
 
 class ModelDoor:
@@ -81,23 +87,27 @@ class ModelDoor:
         try:
             session = await self._session(request, enforced)
             generation = Generation(upstream.name, exchange, talk, session, review_id)
-            first, settled = await (self._enforce if enforced else self._shadow)(generation, talk)
+            if enforced:
+                answer = await self._enforce(generation, talk, client)
+            else:
+                answer = await self._shadow(generation, talk)
         except (Withheld, ProviderError, BrokenReply, Unavailable) as error:
             return await _fail(client, error)
         finally:
             client.stop_keeping_alive()
-        if settled:
-            self._chains.remember(upstream.name, outgoing, exchange, settled.endings)
-        rest = _rest(exchange, first, settled, client.streams) if enforced else b""
-        return await client.finish(rest, first)
+        self._chains.remember(upstream.name, outgoing, exchange, answer.endings)
+        return await client.finish(answer.rest, answer.first)
 
-    async def _enforce(self, generation: Generation, talk: ProviderTalk) -> _Answer:
+    async def _enforce(
+        self, generation: Generation, talk: ProviderTalk, client: ClientReply
+    ) -> _Answer:
         released = False
         try:
             first = await talk.first()
             settled = await self._generator.settle(generation, first)
             released = not any(ending.explanation for ending in settled.endings)
-            return first, settled
+            rest = _rest(generation.exchange, first, settled, client.streams)
+            return _Answer(first, settled.endings, rest)
         finally:
             if not released and talk.loose_ends():
                 await asyncio.shield(talk.answer_loose_ends())
@@ -105,18 +115,19 @@ class ModelDoor:
     async def _shadow(self, generation: Generation, talk: ProviderTalk) -> _Answer:
         if first := await talk.relay_and_read():
             with contextlib.suppress(BrokenReply):
-                return first, await self._generator.settle(generation, first)
-        return first, None
+                return _Answer(first, (await self._generator.settle(generation, first)).endings)
+        return _Answer(first)
 
     async def _session(self, request: web.Request, enforced: bool) -> Session | None:
-        with contextlib.suppress(*(() if enforced else (Unavailable,))):
+        try:
             return await read_session(request, self._generator.adviser.sessions)
-        return None
+        except Unavailable:
+            if enforced:
+                raise
+            return None
 
 
-def _rest(exchange: Exchange, first: Reply | None, settled: Settled | None, streams: bool) -> bytes:
-    """What the client has yet to get."""
-    assert first and settled
+def _rest(exchange: Exchange, first: Reply, settled: Settled, streams: bool) -> bytes:
     endings, usage, untouched = settled
     if untouched:
         return first.raw or b""

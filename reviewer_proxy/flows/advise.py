@@ -1,6 +1,5 @@
 """From a proposal to its recorded review. Every door's verdict comes from here."""
 
-import contextlib
 import time
 
 import msgspec
@@ -75,8 +74,11 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
         assert review.released is not None
         calls = review.drafts[review.released].calls
         if any(self.handling(proposal, call).kind == "write" for call in calls):
-            with contextlib.suppress(*((Unavailable,) if review.mode == "shadow" else ())):
+            try:
                 await self.store.sync()
+            except Unavailable:
+                if review.mode == "enforce":
+                    raise
 
     def handling(self, proposal: Proposal, call: Call) -> Handling:
         return self.handlings.of(proposal.backend, proposal.catalogue, call)

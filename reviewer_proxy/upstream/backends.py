@@ -107,6 +107,14 @@ def end_to_end(headers: MultiMapping[str], dropped: set[str] = HOP_BY_HOP) -> CI
     )
 
 
+def uncompressed(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    """For a body that the proxy has decompressed, whose answer it must read too."""
+    plain = CIMultiDict(headers)
+    plain.popall("Content-Encoding", None)
+    plain["Accept-Encoding"] = "identity"
+    return plain
+
+
 async def load_api(source: str, client: aiohttp.ClientSession) -> Api:
     if not source.lower().startswith(("http://", "https://")):
         return read_api(read_text(Path(source)), source)

@@ -40,14 +40,11 @@ def data_of(event: bytes) -> bytes:
     """Raises on a stray line: a lenient client might find a call in it."""
     data = []
     for line in event.splitlines():
-        if line.startswith(b"data:"):
-            data.append(line[5:])
-        elif line and not line.startswith(_IDLE_FIELDS):
-            line = line.lstrip(b"\xef\xbb\xbf \t")
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-            elif line and not line.startswith(_IDLE_FIELDS):
-                raise ValueError("a line of the stream is not an event field")
+        field = line.lstrip(b"\xef\xbb\xbf \t")
+        if field.startswith(b"data:"):
+            data.append(field[5:])
+        elif field and not field.startswith(_IDLE_FIELDS):
+            raise ValueError("a line of the stream is not an event field")
     return b"\n".join(data).strip()
 
 

@@ -6,7 +6,7 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
-from reviewer_proxy.wire.models.chat_stream import ChatStream, attempt_of, chunk
+from reviewer_proxy.wire.models.chat_stream import SENT_TEXT, ChatStream, attempt_of, chunk
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
     Ending,
@@ -107,7 +107,10 @@ def _last_deltas(ending: Ending) -> list[Json]:
     attempt = ending.attempt
     role = [] if attempt.sent else [{"role": "assistant"}]
     if ending.explanation:
-        return [*role, {"content": ("\n\n" if attempt.sent > 1 else "") + ending.explanation}]
+        return [
+            *role,
+            {"content": ("\n\n" if attempt.sent == SENT_TEXT else "") + ending.explanation},
+        ]
     message = attempt.output[0]["message"]
     calls = enumerate(message.get("tool_calls") or ())
     legacy = [{"function_call": message["function_call"]}] if "function_call" in message else []

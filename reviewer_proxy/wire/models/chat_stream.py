@@ -19,7 +19,7 @@ from reviewer_proxy.wire.models.exchange import (
 _JOINED = ("content", "refusal", "reasoning", "reasoning_content")
 _NOT_CONTINUED = ("role", "tool_calls", "function_call")
 # What a choice's `sent` says: nothing yet, its role alone, or text as well.
-_NOTHING, _ROLE, _TEXT = range(3)
+SENT_NOTHING, SENT_ROLE, SENT_TEXT = range(3)
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Lane:
     #: How many of the deltas the client has; None while it has them all.
     held_from: int | None = None
     finish_reason: str | None = None
-    sent: int = _NOTHING
+    sent: int = SENT_NOTHING
     #: Some servers send the whole message so far, beside the deltas or in their place.
     message: Json = field(default_factory=dict)
 
@@ -38,7 +38,7 @@ class ChatStream(StreamReader):
         super().__init__()
         self._after = after
         self._lanes: dict[int, _Lane] = {0: _Lane(sent=after.sent)} if after else {}
-        self._needs_gap = bool(after and after.sent == _TEXT)
+        self._needs_gap = bool(after and after.sent == SENT_TEXT)
         self._envelope: Json = after.envelope if after else {}
         self._usage: Json = {}
         self._regular = True
@@ -89,7 +89,7 @@ class ChatStream(StreamReader):
             self._live.append(chunk(self._envelope, self._after.lane, role | continued))
         elif self._after:
             return
-        lane.sent = _TEXT if delta.get("content") else lane.sent or _ROLE
+        lane.sent = SENT_TEXT if delta.get("content") else lane.sent or SENT_ROLE
         self.spoke = self.spoke or any(v for k, v in delta.items() if k != "role")
 
     def _continued(self, delta: Json) -> Json:

@@ -100,7 +100,7 @@ class ResponsesExchange(Exchange):
 
     def loose_ends(self, attempt: Attempt) -> list[Json]:
         """Answers to withheld calls. A stored conversation refuses to go on without them."""
-        return _answers([*map(items.reference, filter(items.is_call, attempt.output))])
+        return _answers(items.references(attempt.output))
 
     def stream_reader(self, after: Attempt | None = None) -> StreamReader:
         expects_calls = bool(self.raw("tools") != b"[]" or self.parent or self.get("prompt"))
@@ -160,7 +160,7 @@ class ResponsesExchange(Exchange):
 
     def _answers_to(self, rejected: Rejected) -> list[Json]:
         """An answer for each call, and the reports as a message if some answer has no text."""
-        calls = [*map(items.reference, filter(items.is_call, rejected.attempt.output))]
+        calls = items.references(rejected.attempt.output)
         reports = zip(calls, rejected.reports, strict=True)
         answers = [answer for call, report in reports if (answer := items.answer(*call, report))]
         if len(answers) == len(calls) and items.TEXTLESS.isdisjoint(kind for kind, _ in calls):
@@ -172,7 +172,7 @@ class ResponsesExchange(Exchange):
         if not ending.explanation:
             return response
         # The id carries what a request that continues from it needs, so no state is kept.
-        calls = [*map(items.reference, filter(items.is_call, ending.attempt.output))]
+        calls = items.references(ending.attempt.output)
         packed = base64.urlsafe_b64encode(msgspec.json.encode([response.get("id"), calls]))
         text = {"type": "output_text", "text": ending.explanation, "annotations": []}
         message: Json = {"type": "message", "id": _OUR_MESSAGE + secrets.token_hex(12)}

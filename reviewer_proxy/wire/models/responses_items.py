@@ -79,6 +79,10 @@ def reference(item: Json) -> tuple[str, str]:
     return kind_of(item), item.get("call_id") or item.get("id") or ""
 
 
+def references(output: Sequence[Json]) -> list[tuple[str, str]]:
+    return [reference(item) for item in output if is_call(item)]
+
+
 def messages(items: Iterable[Json]) -> Iterator[Message]:
     for item in items:
         kind = item.get("type") or kind_of(item)
