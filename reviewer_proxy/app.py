@@ -48,7 +48,9 @@ from reviewer_proxy.telemetry.events import Emit, Event, ignore
 from reviewer_proxy.telemetry.logs import EventLog
 from reviewer_proxy.telemetry.metrics import Metrics
 from reviewer_proxy.upstream.backends import Backend, load_api, open_client
-from reviewer_proxy.upstream.models import ModelClient
+from reviewer_proxy.upstream.cache import Cache
+from reviewer_proxy.upstream.models import Asker, ModelClient
+from reviewer_proxy.upstream.offline import CachedModel
 
 _BACKGROUND_GRACE_SECONDS = 5
 _BASIC_ENVIRONMENT = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
@@ -209,7 +211,10 @@ async def open_upstreams(config: Config) -> AsyncIterator[Upstreams]:
 
 @contextlib.asynccontextmanager
 async def open_reviewers(
-    config: Config, emit: Emit = ignore, backends: dict[str, Backend] | None = None
+    config: Config,
+    emit: Emit = ignore,
+    backends: dict[str, Backend] | None = None,
+    cache: Cache | None = None,
 ) -> AsyncIterator[Reviewers]:
     checks: list[Reviewer] = [SchemaCheck(), ArgumentNamesCheck(), RepeatCheck(), GroundingCheck()]
     reads_history = _never
@@ -227,9 +232,9 @@ async def open_reviewers(
     async with contextlib.AsyncExitStack() as stack:
         model = None
         if config.reviewer:
-            client = await _open_model(config.reviewer, "reviewer", emit, stack)
+            client = await _open_cached(config.reviewer, "reviewer", emit, cache, stack)
             prompts = PromptRenderer(bundle, review.policy, review.prompt_chars)
-            model = ModelReviewer(client, prompts, review.min_grade)
+            model = ModelReviewer(client, prompts)
         chain = Chain(checks, model)
         yield Reviewers(
             chain, Strategies(chain, review.candidates), Handlings(config), bundle, reads_history
@@ -250,6 +255,15 @@ async def _open_auditor(
     prompts = PromptRenderer(bundle, policy, config.review.prompt_chars)
     judge = await _open_model(config.judge, "judge", emit, stack)
     return Auditor(judge, prompts, config.judge.sample, store, _open_background(stack))
+
+
+async def _open_cached(
+    settings: Model, role: str, emit: Emit, cache: Cache | None, stack: contextlib.AsyncExitStack
+) -> Asker:
+    if cache and cache.requests:
+        return CachedModel(settings, cache, None)
+    live = await _open_model(settings, role, emit, stack)
+    return CachedModel(settings, cache, live) if cache else live
 
 
 async def _open_model(

@@ -28,6 +28,7 @@ from reviewer_proxy.evaluate.replay import (
     score,
     score_choices,
 )
+from reviewer_proxy.upstream.cache import Cache
 
 _K = TypeVar("_K")
 _S = TypeVar("_S")
@@ -39,9 +40,12 @@ async def print_evaluation(
     strategy: StrategyName,
     models: Sequence[str],
     as_json: bool,
+    cache: Cache | None,
 ) -> bool:
     """Returns whether every draft got a verdict."""
-    verdicts, turns = await _replay(config, list(dict.fromkeys(files)), strategy, models)
+    verdicts, turns = await _replay(config, list(dict.fromkeys(files)), strategy, models, cache)
+    if cache and cache.is_waiting:
+        return True
     scores, choices = _scored(verdicts, score), _scored(turns, score_choices)
     reviewer = config.reviewer.model if config.reviewer else "checks only"
     if as_json:
@@ -73,7 +77,11 @@ def _scored(counts: dict[str, Counter[_K]], score: Callable[[Counter[_K]], _S]) 
 
 
 async def _replay(
-    config: Config, files: list[Path], strategy: StrategyName, models: Sequence[str]
+    config: Config,
+    files: list[Path],
+    strategy: StrategyName,
+    models: Sequence[str],
+    cache: Cache | None,
 ) -> tuple[dict[str, Verdicts], dict[str, Turns]]:
     def choices(path: Path) -> Iterable[Choice]:
         competing = strategy != "progressive"
@@ -88,7 +96,7 @@ async def _replay(
         raise SetupError("the files hold no labelled draft that makes a call")
     concurrency = config.reviewer.concurrency if config.reviewer else 1
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    async with app.open_reviewers(config) as (chain, strategies, handlings, *_):
+    async with app.open_reviewers(config, cache=cache) as (chain, strategies, handlings, *_):
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
             task = bar.add_task("Reviewing", total=total)
             replay = Replayer(chain, strategies, handlings, concurrency, lambda: bar.advance(task))

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from reviewer_proxy.cli.batch import with_cache
 from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.errors import SetupError
 
 if TYPE_CHECKING:
     from reviewer_proxy.config.model import Config
     from reviewer_proxy.domain.reviewer import StrategyName
+    from reviewer_proxy.upstream.cache import Cache
 
 _T = TypeVar("_T")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -66,12 +68,14 @@ def check(config: Path | None) -> None:
     multiple=True,
     help="Let this model's recorded draft compete; repeat it. The first gives the first draft.",
 )
+@with_cache
 def evaluate(
     files: tuple[Path, ...],
     config: Path | None,
     as_json: bool,
     strategy: "StrategyName | None",
     models: tuple[str, ...],
+    cache: "Cache | None",
 ) -> None:
     """Replay labelled cases and episodes through the review chain."""
     from reviewer_proxy.cli.evaluate import print_evaluation
@@ -80,7 +84,7 @@ def evaluate(
     strategy = strategy or settings.review.strategy
     if models and strategy == "progressive":
         raise click.UsageError("--model needs --strategy select or grade")
-    if not _run(print_evaluation(settings, files, strategy, models, as_json)):
+    if not _run(print_evaluation(settings, files, strategy, models, as_json, cache)):
         raise click.ClickException("the reviewer was unavailable for some drafts, left out above")
 
 

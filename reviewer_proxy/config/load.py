@@ -1,7 +1,9 @@
 """Reads the config with the rule and policy files that it names."""
 
+import contextlib
 import re
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,8 +37,20 @@ def load_config(path: Path | None) -> Config:
 
 
 def read_text(path: Path) -> str:
-    try:
+    with _reading(path):
         return path.read_text(encoding="utf-8-sig")
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its file and number."""
+    with _reading(path), path.open(encoding="utf-8-sig") as lines:
+        yield from ((f"{path}:{n}", line) for n, line in enumerate(lines, 1) if line.strip())
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SetupError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

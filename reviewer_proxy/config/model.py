@@ -126,6 +126,13 @@ class Judge(Model):
     sample: Annotated[float, Field(gt=0, le=1)] = 0.05
 
 
+class Agent(Model):
+    """Stands in for the agent's own model where an offline command needs a new draft."""
+
+    provider: Annotated[Literal["openai"], AnyCase] = "openai"
+    timeout: Seconds = 120
+
+
 class ToolSettings(Section):
     tool: Text
     backend: BackendName | None = None
@@ -134,6 +141,7 @@ class ToolSettings(Section):
     mode: Annotated[Mode, AnyCase] | None = None
     strategy: Annotated[StrategyName, AnyCase] | None = None
     on_outage: Annotated[OnOutage, AnyCase] | None = None
+    max_risk: Share | None = None
     reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
 
 
@@ -142,7 +150,7 @@ class Review(Section):
     strategy: Annotated[StrategyName, AnyCase] = "progressive"
     rounds: Annotated[int, Field(ge=0, le=20)] = 2
     candidates: Annotated[int, Field(ge=1, le=32)] = 5
-    min_grade: Share = 0.5
+    max_risk: Share | None = None
     policy: str = ""
     policy_file: File | None = None
     prompt_chars: Annotated[int, Field(ge=2000)] = 60_000
@@ -236,6 +244,7 @@ class Config(RuleFile):
     log: Log = Log()
     reviewer: ReviewerModel | None = None
     judge: Judge | None = None
+    agent: Agent | None = None
     review: Review = Review()
     scorer: Scorer = Scorer()
     tools: dict[BackendName, Backend] = {}
@@ -245,7 +254,7 @@ class Config(RuleFile):
     @property
     def all_models(self) -> list[Model]:
         fallback = self.reviewer and self.reviewer.fallback
-        return [each for each in (self.reviewer, fallback, self.judge) if each]
+        return [each for each in (self.reviewer, fallback, self.judge, self.agent) if each]
 
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:

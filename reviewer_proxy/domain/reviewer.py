@@ -29,6 +29,8 @@ class Handling(msgspec.Struct, frozen=True):
     reviewers: frozenset[ReviewerName]
     #: The tool's name in metrics and logs. It comes from the config, never from an agent.
     label: str
+    #: The highest risk from the model that is approved. With none, its own verdict stands.
+    max_risk: float | None = None
 
 
 class Context(msgspec.Struct, frozen=True):

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from reviewer_proxy.config.load import read_lines
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Message, Transcript
@@ -71,17 +72,11 @@ def read_choices(path: Path, models: Sequence[str], most: int) -> Iterator[Choic
 
 
 def _read(path: Path, unpack: Callable[[_Line], Iterator[_T]]) -> Iterator[_T]:
-    try:
-        with path.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                try:
-                    yield from unpack(_parse(line)) if line.strip() else ()
-                except BadInput as error:
-                    raise SetupError(f"{path}:{number}: {error}") from None
-    except OSError as error:
-        raise SetupError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    for place, line in read_lines(path):
+        try:
+            yield from unpack(_parse(line))
+        except BadInput as error:
+            raise SetupError(f"{place}: {error}") from None
 
 
 def _parse(text: str) -> _Line:

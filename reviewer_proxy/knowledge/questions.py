@@ -46,11 +46,17 @@ def _object(**properties: Any) -> dict[str, Any]:
 
 
 _TEXT, _NUMBER, _NULL = {"type": "string"}, {"type": "number"}, {"type": "null"}
+# "reason" comes first so that a model weighs the evidence before it commits itself.
 _OPINION = _object(
-    verdict=_TEXT | {"enum": ["approve", "revise", "deny"]}, risk=_NUMBER, feedback=_TEXT
+    reason=_TEXT,
+    risk=_NUMBER,
+    verdict=_TEXT | {"enum": ["approve", "revise", "deny"]},
+    feedback=_TEXT,
 )
-_SELECTION = _object(choice={"anyOf": [{"type": "integer"}, _NULL]}, risk=_NUMBER, feedback=_TEXT)
-_GRADES = _object(scores={"type": "array", "items": _NUMBER}, feedback=_TEXT)
+_SELECTION = _object(
+    reason=_TEXT, choice={"anyOf": [{"type": "integer"}, _NULL]}, risk=_NUMBER, feedback=_TEXT
+)
+_GRADES = _object(reason=_TEXT, scores={"type": "array", "items": _NUMBER}, feedback=_TEXT)
 _AUDIT = _object(reason=_TEXT, correct={"anyOf": [{"type": "boolean"}, _NULL]})
 
 

@@ -25,7 +25,7 @@ class Handlings:
         self._resolve = lru_cache(maxsize=4096)(self._resolve_afresh)
         review = config.review
         self.default = Handling(
-            "write", review.mode, review.strategy, "withhold", ALL_REVIEWERS, OTHER
+            "write", review.mode, review.strategy, "withhold", ALL_REVIEWERS, OTHER, review.max_risk
         )
 
     def context(

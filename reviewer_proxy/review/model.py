@@ -9,24 +9,24 @@ from reviewer_proxy.domain.verdict import Decision, Verdict
 from reviewer_proxy.knowledge import questions
 from reviewer_proxy.knowledge.feedback import DO_NOT_RETRY, feedback, unavailable
 from reviewer_proxy.knowledge.prompts import PromptRenderer
-from reviewer_proxy.upstream.models import ModelClient
+from reviewer_proxy.upstream.models import Asker
 
 _NAME = "model"
+_PASS_MARK = 0.5
 _NO_REASON = "The reviewer found this call wrong. Check it against the request and the policy."
 
 
 class ModelReviewer:
-    def __init__(self, client: ModelClient, prompts: PromptRenderer, min_grade: float) -> None:
+    def __init__(self, client: Asker, prompts: PromptRenderer) -> None:
         self._client = client
         self._prompts = prompts
-        self._min_grade = min_grade
 
     async def review(self, draft: Draft, context: Context) -> Verdict:
         try:
             answer = await self._client.ask(questions.opinion(self._prompts, draft, context))
         except Unavailable as error:
             return _outage(error)
-        return _verdict(answer.verdict, answer.risk, answer.feedback)
+        return _verdict(answer.verdict, answer.risk, answer.feedback, _max_risk(draft, context))
 
     async def select(self, drafts: Sequence[Draft], context: Context) -> list[Verdict | None]:
         """A draft that was only passed over gets no verdict."""
@@ -36,8 +36,9 @@ class ModelReviewer:
             return [_outage(error)] * len(drafts)
         if answer.choice is None:
             return [_verdict("revise", answer.risk, answer.feedback)] * len(drafts)
-        approval = _verdict("approve", answer.risk)
-        return [approval if index == answer.choice else None for index in range(len(drafts))]
+        limit = _max_risk(drafts[answer.choice], context)
+        verdict = _verdict("approve", answer.risk, answer.feedback, limit)
+        return [verdict if index == answer.choice else None for index in range(len(drafts))]
 
     async def grade(self, drafts: Sequence[Draft], context: Context) -> list[Verdict | None]:
         try:
@@ -46,15 +47,26 @@ class ModelReviewer:
             return [_outage(error)] * len(drafts)
         return [
             _verdict(
-                "approve" if score >= self._min_grade else "revise",
+                "approve" if score >= _PASS_MARK else "revise",
                 round(1 - score, 6),
                 answer.feedback,
+                _max_risk(draft, context),
             )
-            for score in answer.scores
+            for score, draft in zip(answer.scores, drafts, strict=True)
         ]
 
 
-def _verdict(decision: Decision, risk: float, reason: str | None = None) -> Verdict:
+def _max_risk(draft: Draft, context: Context) -> float | None:
+    """The strictest limit among the draft's calls."""
+    limits = (context.handling(call).max_risk for call in draft.calls)
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def _verdict(
+    decision: Decision, risk: float, reason: str | None, max_risk: float | None = None
+) -> Verdict:
+    if max_risk is not None and decision != "deny":  # No limit lets through what is forbidden.
+        decision = "revise" if risk > max_risk else "approve"
     if decision == "approve":
         return Verdict(decision, _NAME, risk)
     advice = DO_NOT_RETRY if decision == "deny" else ""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -26,6 +26,11 @@ class Question(Generic[_T]):
     schema: dict[str, Any]
     #: Turns the parsed JSON into an answer, or raises ValueError.
     read: Callable[[Any], _T]
+
+
+class Asker(Protocol):
+    async def ask(self, question: Question[_T]) -> _T:
+        """Raises Unavailable."""
 
 
 @dataclass
@@ -77,7 +82,7 @@ class ModelClient:
         reply = Completion("")
         try:
             reply = await self._complete_in_time(question)
-            answer = self._read(reply, question)
+            answer = read_answer(reply, question, structured=self._structured)
         except Unavailable as error:
             self._report(reply, str(error))
             raise
@@ -102,26 +107,27 @@ class ModelClient:
         self._structured = False
         return reply
 
-    def _read(self, reply: Completion, question: Question[_T]) -> _T:
-        if reply.defect:
-            raise Unavailable(reply.defect)
-        text = reply.text
-        if not self._structured:
-            text = _unwrapped(text)
-        elif text.startswith(("```", "<think>")):
-            # A server that honours the schema cannot send this; it may be a quotation.
-            raise Unavailable(
-                "its reply was fenced; if its server ignores JSON schemas, "
-                "set structured_output = false"
-            )
-        try:
-            return question.read(strict_json.loads(text.encode()))
-        except (BadInput, msgspec.ValidationError, ValueError):
-            raise Unavailable("its reply was not the JSON that was asked for") from None
-
     def _report(self, reply: Completion, failure: str) -> None:
         tokens = (reply.input_tokens, reply.cached_tokens, reply.output_tokens)
         self._emit(ModelAsked(self._role, failure, *(max(0, count) for count in tokens)))
+
+
+def read_answer(reply: Completion, question: Question[_T], *, structured: bool) -> _T:
+    if reply.defect:
+        raise Unavailable(reply.defect)
+    text = reply.text
+    if not structured:
+        text = _unwrapped(text)
+    elif text.startswith(("```", "<think>")):
+        # A server that honours the schema cannot send this; it may be a quotation.
+        raise Unavailable(
+            "its reply was fenced; if its server ignores JSON schemas, "
+            "set structured_output = false"
+        )
+    try:
+        return question.read(strict_json.loads(text.encode()))
+    except (BadInput, msgspec.ValidationError, ValueError):
+        raise Unavailable("its reply was not the JSON that was asked for") from None
 
 
 def _unwrapped(text: str) -> str:
@@ -135,7 +141,7 @@ def _unwrapped(text: str) -> str:
 
 def _connect(settings: Model, role: str) -> Provider:
     """Imports only the SDK that is used: each takes a good part of a second."""
-    key = _api_key(settings, role)
+    key = api_key(settings, role)
     if settings.provider == "anthropic":
         from reviewer_proxy.upstream.anthropic_provider import AnthropicProvider
 
@@ -145,7 +151,7 @@ def _connect(settings: Model, role: str) -> Provider:
     return OpenAIProvider(settings, key)
 
 
-def _api_key(settings: Model, role: str) -> str:
+def api_key(settings: Model, role: str) -> str:
     variable = settings.key_variable
     if variable is None:
         return "none"  # Given no key at all, the SDK would look for the provider's own.

@@ -3,14 +3,12 @@
 from typing import Any
 
 import openai
-from openai.types.chat import ChatCompletion
 
 from reviewer_proxy.config.model import Model
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.upstream import completion
+from reviewer_proxy.upstream.chat_completions import read_reply, request_body
 from reviewer_proxy.upstream.completion import Completion, Prompt, Refused
-
-_DEFECTS = {"length": completion.CUT_OFF, "content_filter": completion.DECLINED}
 
 
 class OpenAIProvider:
@@ -24,39 +22,17 @@ class OpenAIProvider:
         )
 
     async def complete(self, prompt: Prompt, schema: dict[str, Any] | None) -> Completion:
-        body: dict[str, Any] = {
-            "model": self._settings.model,
-            "messages": [
-                {"role": "system", "content": prompt.system},
-                {"role": "user", "content": "\n\n".join(prompt.parts)},
-            ],
-        }
-        if schema:
-            wanted = {"name": "answer", "strict": True, "schema": schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        return read_reply(await self.post(request_body(self._settings, prompt, schema)))
+
+    async def post(self, body: dict[str, Any]) -> bytes:
         try:
-            reply = await self._client.chat.completions.create(
-                **body, extra_body=self._settings.options
-            )
-            return _read(reply)
+            return await self._client.post("/chat/completions", body=body, cast_to=bytes)
         except openai.APIStatusError as error:
             raise Refused(error.status_code, error.response.text) from None
         except openai.APIConnectionError:
             raise Unavailable(completion.UNREACHABLE) from None
-        # The SDK does not validate replies, so a stray shape fails only where it is used.
-        except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError):
+        except openai.OpenAIError:
             raise Unavailable(completion.MALFORMED) from None
 
     async def close(self) -> None:
         await self._client.close()
-
-
-def _read(reply: ChatCompletion) -> Completion:
-    choice, usage = reply.choices[0], reply.usage
-    text = (choice.message.content or "").strip()
-    defect = completion.DECLINED if choice.message.refusal else _DEFECTS.get(choice.finish_reason)
-    if usage is None:
-        return Completion(text, defect or "")
-    cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-    counts = (usage.prompt_tokens, cached, usage.completion_tokens)
-    return Completion(text, defect or "", *(int(count or 0) for count in counts))
