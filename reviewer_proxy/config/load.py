@@ -10,12 +10,13 @@ from typing import TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from reviewer_proxy.config.model import Config, RuleFile
+from reviewer_proxy.config.model import Config, RuleFile, Source
 from reviewer_proxy.domain.errors import SetupError
 
 _File = TypeVar("_File", bound=RuleFile)
 
 _RULE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*rules[ \t]*\]\]", re.MULTILINE)
+_LET_HEADER = re.compile(r"^[ \t]*\[[ \t]*let[ \t]*\]", re.MULTILINE)
 _CONDITION = re.compile(r"^[^#\n]*\b(deny|revise|ask)_if[\"']?[ \t]*=", re.MULTILINE)
 
 
@@ -65,7 +66,12 @@ def _load(path: Path, shape: type[_File]) -> _File:
         raise SetupError(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
         raise SetupError("\n".join(_explain(path, text, e) for e in error.errors())) from None
+    names = {name: Source(cel, _locate_name(path, text, name)) for name, cel in loaded.let.items()}
+    if names and not loaded.rules:
+        first = next(iter(names.values()))
+        raise SetupError(f"{first.origin}: names serve only their own file, which has no rules")
     for index, rule in enumerate(loaded.rules):
+        rule._names = names
         rule._origin = _locate(path, text, _CONDITION, index)
     return loaded
 
@@ -74,6 +80,8 @@ def _explain(path: Path, text: str, error: ErrorDetails) -> str:
     match error["loc"]:
         case ("rules", int(index), *_):
             place = _locate(path, text, _RULE_HEADER, index)
+        case ("let", str(name), *_):
+            place = _locate_name(path, text, name)
         case _:
             place = str(path)
     setting = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error["loc"])
@@ -82,6 +90,15 @@ def _explain(path: Path, text: str, error: ErrorDetails) -> str:
         "missing": "this setting is required",
     }.get(error["type"], error["msg"].removeprefix("Value error, "))
     return ": ".join(filter(None, (place, setting.lstrip("."), problem)))
+
+
+def _locate_name(path: Path, text: str, name: str) -> str:
+    header = _LET_HEADER.search(text)
+    key = re.compile(rf"^[ \t]*(let\.)?[\"']?{re.escape(name)}[\"']?[ \t]*=(?!=)", re.MULTILINE)
+    if found := key.search(text, header.end() if header else 0):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"{path}:{line}"
+    return f"{path} (let.{name})"
 
 
 def _locate(path: Path, text: str, pattern: re.Pattern[str], index: int) -> str:

@@ -1,7 +1,8 @@
 """Every setting, with its default. docs/configuration.md describes them."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -208,6 +209,13 @@ class McpServer(McpSettings):
         return self
 
 
+class Source(NamedTuple):
+    """A piece of CEL, and the file and line that it is on."""
+
+    text: str
+    origin: str
+
+
 class Rule(Section):
     tool: Text
     deny_if: Text | None = None
@@ -217,6 +225,7 @@ class Rule(Section):
     suggest: list[Text] = []
     external: bool = False
     _origin: str = PrivateAttr("a rule")
+    _names: dict[str, Source] = PrivateAttr({})
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:
@@ -225,8 +234,23 @@ class Rule(Section):
         return self
 
     @property
+    def source(self) -> Source:
+        return Source(self.deny_if or self.revise_if or self.ask_if or "", self._origin)
+
+    @property
+    def names(self) -> dict[str, Source]:
+        """The [let] of the rule's own file."""
+        return self._names
+
+    @property
     def condition(self) -> str:
-        return self.deny_if or self.revise_if or self.ask_if or ""
+        """For a reader: the CEL, followed by the meaning of the names that it needs."""
+        parts = [self.source.text]
+        for name, source in reversed(self._names.items()):
+            if re.search(rf"(?<![\w.\"']){re.escape(name)}\b", " ".join(parts)):
+                parts.append(f"{name} = {source.text}")
+        condition, *meanings = (re.sub(r"\n\s+", "\n", part) for part in parts)
+        return f"{condition} (where {'; '.join(meanings)})" if meanings else condition
 
     @property
     def origin(self) -> str:
@@ -235,7 +259,15 @@ class Rule(Section):
 
 
 class RuleFile(Section):
+    let: dict[str, Text] = {}
     rules: list[Rule] = []
+
+    @model_validator(mode="after")
+    def _share_names(self) -> Self:
+        names = {name: Source(text, f"let.{name}") for name, text in self.let.items()}
+        for rule in self.rules:
+            rule._names = names
+        return self
 
 
 class Config(RuleFile):

@@ -3,7 +3,7 @@
 import contextlib
 import fnmatch
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,52 +16,41 @@ from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.outcome import UNKNOWN
 from reviewer_proxy.domain.reviewer import Context
-from reviewer_proxy.review.rule_reading import Reading
+from reviewer_proxy.review.rule_expression import VARIABLES, Expression
+from reviewer_proxy.review.rule_results import RESULT_FUNCTIONS, Results
 
-VARIABLES = {"args", "tool", "method", "backend", "messages", "calls", "now"}
-_TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
-_NAMESPACES = {name.partition(".")[0] for name in STDLIB_FUNCTIONS if "." in name}
-_FUNCTIONS = {name.rpartition(".")[2] for name in STDLIB_FUNCTIONS} | _TYPES
-_FUNCTIONS |= {"size", "contains", "startsWith", "endsWith", "matches", "timestamp", "duration"}
-_FUNCTIONS |= {"dyn", "getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek"}
-_FUNCTIONS |= {"getDayOfYear", "getHours", "getMinutes", "getSeconds", "getMilliseconds"}
 _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
     "method": lambda step: step.call.method,
     "ok": lambda step: step.outcome.state == "ok",
     "failed": lambda step: step.outcome.state == "failed",
     "seen": lambda step: step.seen,
 }
-_METHOD_COMPARISON = re.compile(r'(?<![\w.])method\s*(?:[=!]=|in)\s*((?:\[|,|\s|"\d+")+)')
-_TOOL_PATTERN = re.compile(r'\btool\.(?:startsWith|endsWith|contains|matches)\(\s*"(\d+)"')
 
 
 class Rule:
-    def __init__(self, settings: model.Rule) -> None:
+    def __init__(self, settings: model.Rule, names: Mapping[str, Expression]) -> None:
         self.settings = settings
         self._glob = re.compile(fnmatch.translate(canonical_name(settings.tool)))
-        try:
-            self._program = cel.compile(settings.condition)
-        except ValueError as error:
-            detail = str(error).partition("ERROR: <input>:")[2] or str(error)
-            raise self.fault(f"not valid CEL, at {detail}") from None
-        self.reading = Reading(settings.condition)
-        self._reads = set(self._program.variables())
-        self._reads -= self.reading.loop_variables - VARIABLES
-        self._reads_results = "calls" in self._reads and "result" in settings.condition
-        self._step_fields = {k: read for k, read in _STEP_FIELDS.items() if k in settings.condition}
-        called = set(self._program.functions())
+        self._condition = condition = Expression(settings.source, names)
+        self.reading = condition.reading
+        self._reads = condition.variables
+        text = condition.written_out
+        self._reads_results = "calls" in self._reads and bool(re.search(r"\bresult\b", text))
+        self._finds_results = not RESULT_FUNCTIONS.isdisjoint(condition.functions)
+        self._step_fields = {name: read for name, read in _STEP_FIELDS.items() if name in text}
         self._functions = {
             name: function
             for name, function in STDLIB_FUNCTIONS.items()
-            if name.rpartition(".")[2] in called
+            if name.rpartition(".")[2] in condition.functions
         }
         # `c.tool == "refund"` must also find the call that was made as `/Refund`.
         self._tool_spellings = {canonical_name(text): text for text in self.reading.strings}
-        self._check(called)
+        if self._reads.isdisjoint(VARIABLES) and not self._finds_results:
+            self._refuse_if_never_true()
 
     @property
     def reads_history(self) -> bool:
-        return "calls" in self._reads or "messages" in self._reads
+        return self._finds_results or "calls" in self._reads or "messages" in self._reads
 
     def covers(self, tool: str) -> bool:
         return bool(self._glob.match(canonical_name(tool)))
@@ -70,26 +59,34 @@ class Rule:
         return self.covers(call.name) or (bool(call.namespace) and self.covers(call.full_name))
 
     def fault(self, problem: str) -> SetupError:
-        return SetupError(f"{self.settings.origin}: {problem}")
+        return self._condition.fault(problem)
 
     def holds(self, call: Call, before: tuple[Call, ...], context: Context) -> bool:
         """Raises BadInput, with words for the agent, where the rule cannot be evaluated."""
+        functions = self._functions
+        if self._finds_results:
+            functions = functions | Results(context.conversation.steps()).functions()
         if self._reads_results:
             # A rule nearly always reads only the results of the tools that it names. Any
             # other is an error in this quicker try, never a wrong answer.
             with contextlib.suppress(BadInput):
-                return self._evaluate(self._variables(call, before, context, all_results=False))
-        return self._evaluate(self._variables(call, before, context, all_results=True))
+                variables = self._variables(call, before, context, all_results=False)
+                return self._evaluate(cel.Context(variables, functions))
+        variables = self._variables(call, before, context, all_results=True)
+        return self._evaluate(cel.Context(variables, functions))
 
-    def _evaluate(self, variables: dict[str, Any]) -> bool:
+    def _evaluate(self, scope: cel.Context) -> bool:
+        failure = None
+        for name, expression in self._condition.needs.items():
+            try:
+                scope.add_variable(name, _run(expression, scope))
+            except BadInput as error:
+                # Left undefined, it fails the rule only if no guard keeps the rule from it.
+                failure = failure or error
         try:
-            answer = self._program.execute(cel.Context(variables, self._functions))
-        except KeyError as error:
-            raise BadInput(f"it reads `{error.args[0]}`, which is missing") from None
-        except TypeError:
-            raise BadInput("a value that it reads has another type than it expects") from None
-        except Exception as error:
-            raise BadInput(f"it failed with {type(error).__name__} on these values") from None
+            answer = _run(self._condition, scope)
+        except BadInput as error:
+            raise failure or error from None
         if not isinstance(answer, bool):
             raise BadInput("it gives neither true nor false")
         return answer
@@ -136,21 +133,22 @@ class Rule:
         name, spellings = canonical_name(call.name), self._tool_spellings
         return spellings.get(canonical_name(call.full_name)) or spellings.get(name, name)
 
-    def _check(self, called: set[str]) -> None:
-        if unknown := sorted(self._reads - VARIABLES - _TYPES - _NAMESPACES):
-            known = ", ".join(sorted(VARIABLES))
-            raise self.fault(f"unknown variable `{unknown[0]}`; a rule can read {known}")
-        if unknown := sorted(name for name in called - _FUNCTIONS if name[0].isalpha()):
-            raise self.fault(f"unknown function `{unknown[0]}`")
-        for compared in _METHOD_COMPARISON.findall(self.reading.code):
-            for index in re.findall(r"\d+", compared):
-                if (method := self.reading.strings[int(index)]) != method.upper():
-                    raise self.fault(f'methods are in upper case: write "{method.upper()}"')
-        for index in _TOOL_PATTERN.findall(self.reading.code):
-            if re.search(r"(?<!\\)[A-Z]", self.reading.strings[int(index)]):
-                raise self.fault("tool names are in lower case here, so write the pattern so too")
-        if self._reads.isdisjoint(VARIABLES):
-            with contextlib.suppress(Exception):
-                if self._program.execute(cel.Context({}, self._functions)) is True:
-                    return
-            raise self.fault("the condition is never true, so the rule can never match")
+    def _refuse_if_never_true(self) -> None:
+        with contextlib.suppress(BadInput):
+            if self._evaluate(cel.Context({}, self._functions)):
+                return
+        raise self.fault("the condition is never true, so the rule can never match")
+
+
+def _run(expression: Expression, scope: cel.Context) -> Any:
+    try:
+        return expression.program.execute(scope)
+    except KeyError as error:
+        raise BadInput(f"it reads `{error.args[0]}`, which is missing") from None
+    except TypeError:
+        raise BadInput("a value that it reads has another type than it expects") from None
+    except Exception as error:
+        # CEL keeps only the text of what a function raised.
+        if raised := re.search(r"BadInput: (.*)\. Check function", str(error)):
+            raise BadInput(raised[1]) from None
+        raise BadInput(f"it failed with {type(error).__name__} on these values") from None

@@ -17,7 +17,7 @@ from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire.styles import as_boolean, as_number
 
-_STRING_OR_COMMENT = re.compile(
+STRING_OR_COMMENT = re.compile(
     r"""//[^\n]*|(?:\b[rR])?("{3}|'{3}|"|')((?:\\.|(?!\1).)*)\1""", re.DOTALL
 )
 # In the patterns below, strings have been replaced by their quoted index.
@@ -27,7 +27,10 @@ _COMPARED = (
     re.compile(rf"{_FIELD}\s*(?:[=!]=|[<>]=?|in\s*\[)\s*{_LITERAL}"),
     re.compile(rf"(?<![\w.]){_LITERAL}\s*(?:[=!]=|[<>]=?)\s*{_FIELD}"),
 )
-_TESTED = re.compile(rf"(?:^|&&|\|\||!)\s*{_FIELD}\s*(?=$|&&|\|\||[?)])")
+_TESTED = (
+    re.compile(rf"(?:^|&&|\|\||!)\s*{_FIELD}\s*(?=$|&&|\|\||[?)])"),
+    re.compile(rf"\(\s*{_FIELD}\s*(?=&&|\|\||\?)"),
+)
 _ORDERED = (re.compile(rf"{_FIELD}\s*[<>*/-]"), re.compile(rf"[<>*/-]=?\s*{_FIELD}"))
 _ARGS = re.compile(r"(\.)?\bargs\b(?:\.(\w+)\b(?!\s*\())?")
 
@@ -45,7 +48,7 @@ _Cast = Callable[[str, Any], Any]
 class Reading:
     def __init__(self, expression: str) -> None:
         self.strings: list[str] = []
-        code = _STRING_OR_COMMENT.sub(self._set_aside, expression)
+        code = STRING_OR_COMMENT.sub(self._set_aside, expression)
         code = re.sub(r'\[\s*"(\d+)"\s*\]', lambda m: self._as_field(code, m), code)
         self.code = re.sub(r'"(\d+)"\s+in\s+args\b(?![.\[])', r"has(args.\1)", code)
 
@@ -61,7 +64,7 @@ class Reading:
         self._fields = set(map(self._name, fields))
         guarded = [] if re.search(r"\bnull\b", self.code) else _GUARDED.findall(self.code)
         self._guarded = set(map(self._name, guarded))
-        self._spellings = {_fold(name): name for name in self._fields}
+        self._spellings = {fold(name): name for name in self._fields}
         self._casts = self._infer_casts()
 
     def read(self, call: Call) -> dict[str, Any]:
@@ -72,18 +75,18 @@ class Reading:
             self.arguments == {WHOLE_BODY} <= call.arguments.keys()
         ):
             raise BadInput("the body is not a JSON object or a form, sent with its Content-Type")
-        mine = {_fold(name) for name in self.arguments}
+        mine = {fold(name) for name in self.arguments}
         for name in call.unclear:
-            if self._whole or _fold(name) in mine:
+            if self._whole or fold(name) in mine:
                 raise BadInput(f"`{name}` is given twice, or where the tool does not take it")
-        wanted = {n: v for n, v in call.arguments.items() if self._whole or _fold(n) in mine}
+        wanted = {n: v for n, v in call.arguments.items() if self._whole or fold(n) in mine}
         read: dict[str, Any] = self._walk(wanted)
         return read
 
     def read_earlier(self, call: Call, current: dict[str, Any]) -> dict[str, Any]:
         """An earlier call's arguments, typed like the current ones where they are the same."""
         return {
-            name: current[name] if name in current and _same(current[name], value) else value
+            name: current[name] if name in current and same(current[name], value) else value
             for name, value in call.arguments.items()
             # What the store redacted is unknown, so a rule that needs it must fail.
             if (self._whole or name in self._top) and value != REDACTED
@@ -96,7 +99,7 @@ class Reading:
             return value
         read = {}
         for name, item in value.items():
-            if name not in self._fields and (spelling := self._spellings.get(_fold(name))):
+            if name not in self._fields and (spelling := self._spellings.get(fold(name))):
                 raise BadInput(f"`{spelling}` must be spelt exactly so")
             if item is not None:
                 read[name] = self._cast(name, item)
@@ -114,9 +117,14 @@ class Reading:
     def _infer_casts(self) -> dict[str, _Cast]:
         # `1 in args.ids` and `args.ids.exists(i, i == 1)` both compare the items of `ids`.
         code = _MEMBER.sub(rf"\g<literal> == \g<owner>.{_ITEMS}\g<field>", self.code)
-        for owner, field, variable in _LOOP.findall(code):
-            bare = rf"(?<![\w.]){variable}\b(?!\s*[.\[,])"
-            code = re.sub(bare, f"{owner}{_ITEMS}{field}", code) if owner else code
+        # Each within its own brackets, last first: two loops may have the same variable.
+        for loop in reversed(list(_LOOP.finditer(code))):
+            owner, field, variable = loop.groups()
+            if owner:
+                start, end = loop.end(), _closing_bracket(code, loop.end())
+                bare = rf"(?<![\w.]){variable}\b(?!\s*[.\[,])"
+                body = re.sub(bare, f"{owner}{_ITEMS}{field}", code[start:end])
+                code = code[:start] + body + code[end:]
 
         def fields(*patterns: re.Pattern[str]) -> list[re.Match[str]]:
             found = (each for pattern in patterns for each in pattern.finditer(code))
@@ -126,7 +134,7 @@ class Reading:
             self._name(each["field"]): _number_if_it_is for each in fields(*_ORDERED)
         }
         kinds: dict[str, set[_Cast]] = {}
-        for each in fields(*_COMPARED, _TESTED):
+        for each in fields(*_COMPARED, *_TESTED):
             first = each.groupdict().get("literal", "true")[0]
             cast = _text if first == '"' else _boolean if first in "tf" else _number
             kinds.setdefault(self._name(each["field"]), set()).add(cast)
@@ -160,13 +168,23 @@ class Reading:
         return self.strings[int(field)] if field.isdigit() else field
 
 
+def _closing_bracket(code: str, start: int) -> int:
+    depth = 1
+    for position in range(start, len(code)):
+        depth += {"(": 1, ")": -1}.get(code[position], 0)
+        if not depth:
+            return position
+    return len(code)
+
+
 @lru_cache(maxsize=4096)
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     """Frameworks variously ignore case, padding, `[]` suffixes and the kind of separator."""
     return re.sub(r"[\s_.-]", "", name.partition("[")[0]).casefold()
 
 
-def _same(one: Any, other: Any) -> bool:
+def same(one: Any, other: Any) -> bool:
+    """Whether one is text that spells the other."""
     if isinstance(one, str) == isinstance(other, str):
         return False
     text, value = (one, other) if isinstance(one, str) else (other, one)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from itertools import groupby
 
 import structlog
 
@@ -15,6 +16,7 @@ from reviewer_proxy.knowledge.feedback import CORRECT_OR_EXPLAIN, DO_NOT_RETRY, 
 from reviewer_proxy.review.check import Check
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.rule import Rule
+from reviewer_proxy.review.rule_expression import compile_names
 
 _ASK_A_PERSON = "A person must approve this. Do not retry; tell the user so."
 
@@ -23,7 +25,10 @@ class RulesCheck(Check):
     name = "rules"
 
     def __init__(self, config: Config) -> None:
-        self._rules = [Rule(settings) for settings in config.rules]
+        self._rules: list[Rule] = []
+        for sources, of_one_file in groupby(config.rules, key=lambda settings: settings.names):
+            names = compile_names(sources)
+            self._rules += [Rule(settings, names) for settings in of_one_file]
         handlings = Handlings(config)
         for rule in self._rules:
             if not handlings.ever_applies("rules", rule.settings.tool):

@@ -1,0 +1,64 @@
+"""The functions `results` and `latest`, by which a rule finds what earlier calls returned."""
+
+from collections.abc import Callable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.conversation import Step
+from reviewer_proxy.domain.credentials import REDACTED
+from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.review.rule_reading import fold, same
+
+RESULT_FUNCTIONS = {"results", "latest"}
+
+_Tools = str | list[str]
+_Fields = dict[str, Any] | None
+
+
+class Results:
+    """Searches in Python, so that CEL is handed only the results that the rule asks for."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return {"results": self.every, "latest": self.latest}
+
+    def every(self, tools: _Tools, fields: _Fields = None) -> list[Any]:
+        return list(self._backwards(tools, fields or {}))[::-1]
+
+    def latest(self, tools: _Tools, fields: _Fields = None) -> Any:
+        return next(self._backwards(tools, fields or {}), None)
+
+    def _backwards(self, tools: _Tools, fields: dict[str, Any]) -> Iterator[Any]:
+        globs = [canonical_name(glob) for glob in ([tools] if isinstance(tools, str) else tools)]
+        for step in reversed(self._steps):
+            if (
+                step.outcome.state == "ok"
+                and _is_one_of(step.call, globs)
+                and all(_has(step, name, wanted) for name, wanted in fields.items())
+            ):
+                yield _result(step)
+
+
+def _is_one_of(call: Call, globs: list[str]) -> bool:
+    names = {canonical_name(call.name), canonical_name(call.full_name)}
+    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+
+
+def _has(step: Step, name: str, wanted: Any) -> bool:
+    values = [value for key, value in step.call.arguments.items() if fold(key) == fold(name)]
+    if REDACTED in values:
+        raise BadInput(f"`{name}` of an earlier call was not kept")
+    # A call that creates a thing has its id only in the result.
+    if not values and isinstance(result := _result(step), dict) and name in result:
+        values = [result[name]]
+    return any(value == wanted or same(value, wanted) for value in values)
+
+
+def _result(step: Step) -> Any:
+    # To skip it would pass off an older result as the latest.
+    if step.outcome.text is None:
+        raise BadInput(f"the result of `{step.call.name}` was not kept")
+    return step.outcome.value
