@@ -226,6 +226,7 @@ class Rule(Section):
     external: bool = False
     _origin: str = PrivateAttr("a rule")
     _names: dict[str, Source] = PrivateAttr({})
+    _introduces: list[str] = PrivateAttr([])
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:
@@ -244,13 +245,9 @@ class Rule(Section):
 
     @property
     def condition(self) -> str:
-        """For a reader: the CEL, followed by the meaning of the names that it needs."""
-        parts = [self.source.text]
-        for name, source in reversed(self._names.items()):
-            if re.search(rf"(?<![\w.\"']){re.escape(name)}\b", " ".join(parts)):
-                parts.append(f"{name} = {source.text}")
-        condition, *meanings = (re.sub(r"\n\s+", "\n", part) for part in parts)
-        return f"{condition} (where {'; '.join(meanings)})" if meanings else condition
+        """For one who reads the rules in order: the CEL, and the names that it is first to use."""
+        meanings = "; ".join(f"{name} = {self._names[name].text}" for name in self._introduces)
+        return f"{self.source.text} (where {meanings})" if meanings else self.source.text
 
     @property
     def origin(self) -> str:
@@ -265,8 +262,14 @@ class RuleFile(Section):
     @model_validator(mode="after")
     def _share_names(self) -> Self:
         names = {name: Source(text, f"let.{name}") for name, text in self.let.items()}
+        unexplained = dict(reversed(self.let.items()))
         for rule in self.rules:
-            rule._names = names
+            rule._names, rule._introduces = names, []
+            text = rule.source.text
+            for name in list(unexplained):
+                if re.search(rf"(?<![\w.\"']){re.escape(name)}\b", text):
+                    rule._introduces.append(name)
+                    text += f" {unexplained.pop(name)}"
         return self
 
 

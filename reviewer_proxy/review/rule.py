@@ -25,6 +25,8 @@ _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
     "failed": lambda step: step.outcome.state == "failed",
     "seen": lambda step: step.seen,
 }
+_UNDEFINED = re.compile(r"Undefined variable or function: '(\w+)'")
+_RAISED = re.compile(r"BadInput: (.*)\. Check function")
 
 
 class Rule:
@@ -76,17 +78,14 @@ class Rule:
         return self._evaluate(cel.Context(variables, functions))
 
     def _evaluate(self, scope: cel.Context) -> bool:
-        failure = None
+        failed: dict[str, BadInput] = {}
         for name, expression in self._condition.needs.items():
             try:
-                scope.add_variable(name, _run(expression, scope))
+                scope.add_variable(name, _run(expression, scope, failed))
             except BadInput as error:
                 # Left undefined, it fails the rule only if no guard keeps the rule from it.
-                failure = failure or error
-        try:
-            answer = _run(self._condition, scope)
-        except BadInput as error:
-            raise failure or error from None
+                failed[name] = error
+        answer = _run(self._condition, scope, failed)
         if not isinstance(answer, bool):
             raise BadInput("it gives neither true nor false")
         return answer
@@ -140,7 +139,7 @@ class Rule:
         raise self.fault("the condition is never true, so the rule can never match")
 
 
-def _run(expression: Expression, scope: cel.Context) -> Any:
+def _run(expression: Expression, scope: cel.Context, failed: Mapping[str, BadInput]) -> Any:
     try:
         return expression.program.execute(scope)
     except KeyError as error:
@@ -148,7 +147,9 @@ def _run(expression: Expression, scope: cel.Context) -> Any:
     except TypeError:
         raise BadInput("a value that it reads has another type than it expects") from None
     except Exception as error:
-        # CEL keeps only the text of what a function raised.
-        if raised := re.search(r"BadInput: (.*)\. Check function", str(error)):
+        # CEL reports these two causes only as text.
+        if (undefined := _UNDEFINED.match(str(error))) and undefined[1] in failed:
+            raise failed[undefined[1]] from None
+        if raised := _RAISED.search(str(error)):
             raise BadInput(raised[1]) from None
         raise BadInput(f"it failed with {type(error).__name__} on these values") from None
