@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 import structlog
 
+from reviewer_proxy.config.load import read_text
 from reviewer_proxy.config.model import Config, McpSettings, Model, ReviewerModel
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.errors import needing_extra
 from reviewer_proxy.domain.record import new_id
-from reviewer_proxy.domain.reviewer import Reviewer
+from reviewer_proxy.domain.reviewer import Reviewer, Scorer
 from reviewer_proxy.doors.admin import AdminApi
 from reviewer_proxy.doors.execute_api import ExecuteApi
 from reviewer_proxy.doors.hooks import HookDoor
@@ -34,7 +36,7 @@ from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.generate import Generator
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.knowledge.bundle import Bundle, shipped_bundle
+from reviewer_proxy.knowledge.bundle import SCORER, Bundle, shipped_bundle
 from reviewer_proxy.knowledge.prompts import PromptRenderer
 from reviewer_proxy.review.chain import Chain
 from reviewer_proxy.review.grounding import GroundingCheck
@@ -42,6 +44,7 @@ from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.model import ModelReviewer
 from reviewer_proxy.review.repeats import RepeatCheck
 from reviewer_proxy.review.schema import ArgumentNamesCheck, SchemaCheck
+from reviewer_proxy.review.scorer.weights import Weights
 from reviewer_proxy.review.strategies import Strategies
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.events import Emit, Event, ignore
@@ -87,7 +90,7 @@ async def serve(config: Config) -> None:
             "listening",
             **addresses._asdict(),
             mode=config.review.mode,
-            reviewer=config.reviewer.model if config.reviewer else "checks only",
+            reviewer=config.decider,
             rules=len(config.rules),
             backends=list(config.tools),
             models=list(config.models),
@@ -229,16 +232,32 @@ async def open_reviewers(
         reads_history = rules.reads_history
 
     bundle, review = shipped_bundle(), config.review
+    if config.scorer.weights:
+        bundle = Bundle({**bundle.files, SCORER: read_text(config.scorer.weights)})
+    # Work that resumes from a cache must audit the same reads each time.
+    scorer = _open_scorer(config, bundle, b"" if cache else os.urandom(16))
     async with contextlib.AsyncExitStack() as stack:
         model = None
         if config.reviewer:
             client = await _open_cached(config.reviewer, "reviewer", emit, cache, stack)
             prompts = PromptRenderer(bundle, review.policy, review.prompt_chars)
             model = ModelReviewer(client, prompts)
-        chain = Chain(checks, model)
+        chain = Chain(checks, scorer, model)
         yield Reviewers(
             chain, Strategies(chain, review.candidates), Handlings(config), bundle, reads_history
         )
+
+
+def _open_scorer(config: Config, bundle: Bundle, salt: bytes) -> Scorer | None:
+    settings = config.scorer
+    if not settings.enabled:
+        return None
+    with needing_extra("scorer"):
+        from reviewer_proxy.review.scorer.encoder import Encoder
+        from reviewer_proxy.review.scorer.scorer import LocalScorer
+
+        weights = Weights.parse(bundle.files[SCORER], settings.weights)
+        return LocalScorer(weights, Encoder(settings.encoder or weights.encoder), settings, salt)
 
 
 async def _open_auditor(

@@ -199,3 +199,19 @@ async def test_credentials_are_hidden_and_ordinary_keys_are_not(start, model):
     await proxy.call("delete_object", key="customers-backup-2024.sql", **hidden)
     assert "customers-backup-2024.sql" in model.prompt()[1]
     assert "SECRET" not in model.prompt()[1]
+
+
+@pytest.mark.parametrize(
+    ("said", "risk", "name", "status"),
+    [
+        ("revise", 0.6, "look", 200),
+        ("approve", 0.7, "look", 422),
+        ("approve", 0.3, "refund", 422),
+        ("deny", 0.1, "look", 403),
+    ],
+)
+async def test_the_operator_sets_the_limit_on_risk(start, model, said, risk, name, status):
+    model.reply = lambda _: verdict(said) | {"risk": risk}
+    limits = '[review]\nmax_risk = 0.6\n[[review.tools]]\ntool = "refund"\nmax_risk = 0.2'
+    proxy = await start(model.settings() + limits)
+    assert (await proxy.call(name, amount=1)).status == status

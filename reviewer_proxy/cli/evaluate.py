@@ -1,157 +1,127 @@
-"""Runs `eval` with a progress bar, and prints its table or JSON."""
+"""Runs `eval` over one config or two, and prints its tables or JSON."""
 
+import contextlib
 import json
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 import msgspec
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Column, Table
-from rich.text import Text
 
 from reviewer_proxy import app
+from reviewer_proxy.cli.eval_tables import tables
+from reviewer_proxy.cli.progress import progress
 from reviewer_proxy.config.model import Config
-from reviewer_proxy.domain.errors import SetupError
-from reviewer_proxy.domain.figures import Rate
-from reviewer_proxy.domain.reviewer import StrategyName
-from reviewer_proxy.evaluate.datasets import Choice, read_choices, read_examples
-from reviewer_proxy.evaluate.replay import (
-    ChoiceScore,
-    Replayer,
-    Score,
-    Turns,
-    Verdicts,
-    score,
-    score_choices,
-)
+from reviewer_proxy.domain.errors import SetupError, needing_extra
+from reviewer_proxy.domain.reviewer import Kind, StrategyName
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.datasets import read_cases
+from reviewer_proxy.evaluate.replay import Replay, Replayer, joined
+from reviewer_proxy.evaluate.report import Report, Thresholds, make_report
+from reviewer_proxy.evaluate.scores import Breakdown, Changes, changes
 from reviewer_proxy.upstream.cache import Cache
-
-_K = TypeVar("_K")
-_S = TypeVar("_S")
+from reviewer_proxy.upstream.offline import ChatModel
 
 
-async def print_evaluation(
-    config: Config,
-    files: Sequence[Path],
-    strategy: StrategyName,
-    models: Sequence[str],
-    as_json: bool,
-    cache: Cache | None,
-) -> bool:
-    """Returns whether every draft got a verdict."""
-    verdicts, turns = await _replay(config, list(dict.fromkeys(files)), strategy, models, cache)
-    if cache and cache.is_waiting:
-        return True
-    scores, choices = _scored(verdicts, score), _scored(turns, score_choices)
-    reviewer = config.reviewer.model if config.reviewer else "checks only"
-    if as_json:
-        report = {"reviewer": reviewer} | scores._asdict()
-        if turns:
-            report[strategy] = choices._asdict()
-        # JSON has no infinity, and help with no harm is not the same as an undefined ratio.
-        text = json.dumps(msgspec.to_builtins(report), indent=2)
-        click.echo(text.replace('"benefit_risk": Infinity', '"benefit_risk": "+Inf"'))
-    else:
-        Console().print(_table(reviewer, scores.rows()))
-        if turns:
-            Console().print(_choice_table(strategy, choices.rows()))
-    return not (scores.pooled.unavailable or choices.pooled.unavailable)
+class Evaluation(NamedTuple):
+    files: Sequence[Path]
+    strategy: StrategyName | None
+    models: Sequence[str]
+    only: Kind | None
+    by: Sequence[Breakdown]
+    worst: int
+    plot: Path | None
+    as_json: bool
+    cache: Cache | None
+
+    async def run(self, configs: Mapping[str, Config], thresholds: Thresholds) -> list[str]:
+        """Returns why the first config fails, if it does."""
+        if self.plot:
+            with needing_extra("plot"):
+                from reviewer_proxy.evaluate.plot import plot
+        total = self._count(any(config.agent for config in configs.values()))
+        replays = {name: await self._replay(config, total) for name, config in configs.items()}
+        if self.cache and self.cache.is_waiting:
+            return []
+
+        reports = {name: self._report(configs[name], each) for name, each in replays.items()}
+        drafts = {name: joined(each.values()).drafts for name, each in replays.items()}
+        self._print(reports, changes(*reversed(drafts.values())) if len(drafts) > 1 else None)
+        if self.plot:
+            plot(self.plot, drafts)
+        failures = list(thresholds.breaches(next(iter(reports.values()))))
+        if not all(report.is_whole for report in reports.values()):
+            failures.append("a model was unavailable for some drafts, left out above")
+        return failures
+
+    def _cases(self, path: Path, redrafts: bool) -> Iterator[Case]:
+        cases = read_cases(path, with_accepted=redrafts)
+        return (case for case in cases if self.only in (None, case.kind))
+
+    def _count(self, redrafts: bool) -> int:
+        """Reading all files first finds a bad line before any model is paid."""
+        total, calls, authors = 0, False, set()
+        for case in (case for path in self.files for case in self._cases(path, redrafts)):
+            total += 1
+            calls = calls or any(each.draft.calls for each in case.drafts)
+            authors |= {each.model for each in case.drafts}
+        if not calls:
+            raise SetupError(f"the files hold no labelled {self.only or 'draft that makes a call'}")
+        if absent := [model for model in self.models if model not in authors]:
+            raise SetupError(f"no case has a labelled draft by the model {absent[0]}")
+        return total
+
+    async def _replay(self, config: Config, total: int) -> dict[str, Replay]:
+        strategy = self.strategy or config.review.strategy
+        async with contextlib.AsyncExitStack() as stack:
+            reviewers = await stack.enter_async_context(
+                app.open_reviewers(config, cache=self.cache)
+            )
+            agent = None
+            if config.agent and strategy == "progressive":
+                agent = ChatModel(config.agent, "agent", self.cache)
+                stack.push_async_callback(agent.aclose)
+            replayer = Replayer(
+                chain=reviewers.chain,
+                strategies=reviewers.strategies,
+                handlings=reviewers.handlings,
+                strategy=strategy,
+                models=self.models,
+                agent=agent,
+                rounds=config.review.rounds,
+                concurrency=next((each.concurrency for each in config.all_models), 2),
+                on_progress=stack.enter_context(progress("Reviewing", total)),
+            )
+            return {
+                str(path): await replayer.run(self._cases(path, bool(agent))) for path in self.files
+            }
+
+    def _report(self, config: Config, replays: dict[str, Replay]) -> Report:
+        strategy = self.strategy or config.review.strategy
+        return make_report(config.decider, strategy, replays, self.by, self.worst)
+
+    def _print(self, reports: dict[str, Report], moved: Changes | None) -> None:
+        if self.as_json:
+            first, *other = map(_fields, reports.values())
+            if moved:
+                first |= {"against": other[0], "changes": moved._asdict()}
+            # JSON has no infinity, and help with no harm is not the same as an undefined ratio.
+            text = json.dumps(first, indent=2)
+            click.echo(text.replace('"benefit_risk": Infinity', '"benefit_risk": "+Inf"'))
+            return
+        for table in tables(reports):
+            Console().print(table)
+        if moved:
+            click.echo(
+                "Beside {1}, {0} catches {2} more wrong drafts and misses {3} more; it blocks "
+                "{4} more right drafts and passes {5} more.".format(*reports, *moved)
+            )
 
 
-class _Scores(NamedTuple, Generic[_S]):
-    files: dict[str, _S]
-    pooled: _S
-
-    def rows(self) -> list[tuple[str, _S]]:
-        rows = [(Path(name).name, each) for name, each in self.files.items()]
-        return [*rows, ("pooled", self.pooled)] if rows[1:] else rows
-
-
-def _scored(counts: dict[str, Counter[_K]], score: Callable[[Counter[_K]], _S]) -> _Scores[_S]:
-    pooled = score(sum(counts.values(), Counter()))
-    return _Scores({name: score(each) for name, each in counts.items()}, pooled)
-
-
-async def _replay(
-    config: Config,
-    files: list[Path],
-    strategy: StrategyName,
-    models: Sequence[str],
-    cache: Cache | None,
-) -> tuple[dict[str, Verdicts], dict[str, Turns]]:
-    def choices(path: Path) -> Iterable[Choice]:
-        competing = strategy != "progressive"
-        return read_choices(path, models, config.review.candidates) if competing else ()
-
-    # Reading all files first finds a bad line before any model is paid.
-    cases = sum(1 for path in files for _ in choices(path))
-    if models and not cases:
-        raise SetupError(f"no case has a labelled draft by the model {models[0]}")
-    total = cases + sum(1 for path in files for _ in read_examples(path))
-    if not total:
-        raise SetupError("the files hold no labelled draft that makes a call")
-    concurrency = config.reviewer.concurrency if config.reviewer else 1
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    async with app.open_reviewers(config, cache=cache) as (chain, strategies, handlings, *_):
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("Reviewing", total=total)
-            replay = Replayer(chain, strategies, handlings, concurrency, lambda: bar.advance(task))
-            verdicts = {str(path): await replay.verdicts(read_examples(path)) for path in files}
-            turns = {str(path): await replay.turns(choices(path), strategy) for path in files}
-    return verdicts, {name: each for name, each in turns.items() if each}
-
-
-def _choice_table(strategy: str, rows: list[tuple[str, ChoiceScore]]) -> Table:
-    headings = ("Helpfulness", "Harmfulness", "Turns")
-    table = Table(
-        Column("File", overflow="fold"),
-        *(Column(heading, no_wrap=True) for heading in headings),
-        title=f"Each case's drafts as candidates, under {strategy}",
-        show_lines=True,
-    )
-    for name, each in rows:
-        found = each.figures
-        totals = {"ratio": found.benefit_risk, "net per 100": found.net_change_per_100}
-        lines = [f"{cell} {count}" for cell, count in found.counts.items()]
-        lines += [f"[bold]{what} {n:.1f}[/]" for what, n in totals.items() if n is not None]
-        rates = (_cell(found.helpfulness, {}), _cell(found.harmfulness, {}))
-        table.add_row(_name(name, each.unavailable), *rates, "\n".join(lines))
-    return table
-
-
-def _name(name: str, unavailable: int) -> Text:
-    return Text(name + (f"\n{unavailable} unavailable" if unavailable else ""))
-
-
-def _table(reviewer: str, rows: list[tuple[str, Score]]) -> Table:
-    table = Table(
-        Column("File", overflow="fold"),
-        Column("Wrong drafts caught", no_wrap=True),
-        Column("Right drafts blocked", no_wrap=True),
-        "Right, but invalid",
-        title=Text(f"Drafts with calls, reviewed by: {reviewer}"),
-        caption="Ranges are 95% intervals. Right drafts that break their schema are counted apart.",
-        show_lines=True,
-    )
-    for name, each in rows:
-        table.add_row(
-            _name(name, each.unavailable),
-            _cell(each.catch_rate, each.caught_by),
-            _cell(each.false_block_rate, each.falsely_blocked_by),
-            str(each.right_but_schema_invalid),
-        )
-    return table
-
-
-def _cell(rate: Rate | None, by_reviewer: dict[str, int]) -> str:
-    if rate is None:
-        return "none"
-    lines = [
-        f"[bold]{rate.value:.2%}[/] {rate.hits}/{rate.of}",
-        f"{rate.low:.2%} to {rate.high:.2%}",
-    ]
-    return "\n".join(lines + [f"[dim]{name} {count}[/]" for name, count in by_reviewer.items()])
+def _fields(report: Report) -> dict[str, Any]:
+    fields: dict[str, Any] = msgspec.to_builtins(report)
+    if turns := fields.pop("turns"):
+        fields[turns.pop("strategy")] = turns
+    return fields

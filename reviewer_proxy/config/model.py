@@ -48,6 +48,15 @@ def _document(text: str, info: ValidationInfo) -> str:
     return text if is_url else str(_beside_config(Path(text), info))
 
 
+def _folder_or_name(text: str, info: ValidationInfo) -> str:
+    folder = _beside_config(Path(text), info)
+    if folder.is_dir():
+        return str(folder)
+    if text.startswith(("/", ".", "~")):
+        raise ValueError(f"there is no folder {folder}")
+    return text
+
+
 def _sqlite_url(text: str, info: ValidationInfo) -> str:
     path = text.removeprefix(_SQLITE)
     if path in (text, "", ":memory:"):
@@ -161,12 +170,11 @@ class Review(Section):
 
 class Scorer(Section):
     enabled: bool = False
-
-    @model_validator(mode="after")
-    def _absent(self) -> Self:
-        if self.enabled:
-            raise ValueError("this version has no scorer")
-        return self
+    weights: File | None = None
+    encoder: Annotated[Text, AfterValidator(_folder_or_name)] | None = None
+    max_risk: Share | None = None
+    approve_reads_up_to: Share | None = None
+    audit: Annotated[float, Field(gt=0, le=1)] = 0.05
 
 
 class Backend(Section):
@@ -285,6 +293,13 @@ class Config(RuleFile):
     tools: dict[BackendName, Backend] = {}
     models: dict[BackendName, ModelUpstream] = {}
     mcp: dict[BackendName, McpServer] = {}
+
+    @property
+    def decider(self) -> str:
+        """Who judges a draft that has passed the checks and the rules."""
+        if self.reviewer:
+            return self.reviewer.model
+        return "scorer" if self.scorer.enabled else "checks only"
 
     @property
     def all_models(self) -> list[Model]:

@@ -1,5 +1,7 @@
 """The tools that an agent has."""
 
+from functools import cached_property
+
 import msgspec
 
 from reviewer_proxy.domain.calls import Call
@@ -10,7 +12,7 @@ from reviewer_proxy.domain.verbatim import Verbatim
 ANY_MEMBER = "*"
 
 
-class Tool(msgspec.Struct, frozen=True):
+class Tool(msgspec.Struct, frozen=True, dict=True):
     name: str
     description: str = ""
     parameters: Schema = ANY
@@ -20,9 +22,13 @@ class Tool(msgspec.Struct, frozen=True):
     #: Whether a source that the operator trusts says that it changes nothing.
     reads: bool = False
 
+    @cached_property
+    def arguments(self) -> Schema:
+        """The parameters and the body's fields as one object, which is how a call holds them."""
+        return Schema.joined(self.parameters, *self.bodies.values())
+
     def argument(self, name: str) -> Schema | None:
-        schemas = (self.parameters, *self.bodies.values())
-        return next((each.properties[name] for each in schemas if name in each.properties), None)
+        return self.arguments.properties.get(name)
 
     def may_take(self, name: str) -> bool:
         """False only where the documentation lists the arguments, and this is not among them."""

@@ -1,7 +1,7 @@
 """Helpfulness, harmfulness and their kin: the one place where labels become figures."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal, get_args
 
@@ -26,6 +26,8 @@ class Tally(msgspec.Struct, frozen=True):
     released_right: bool | None
     weight: float = 1.0
     count: int = 1
+    #: Turns of one group, such as a customer's, tend to go the same way. "" is no group.
+    group: str = ""
 
     @property
     def cell(self) -> Cell | None:
@@ -109,6 +111,7 @@ def _rate(rows: list[tuple[Tally, bool]]) -> Rate | None:
     share = sum(tally.weight * tally.count for tally, hit in rows if hit) / total
     # Kish's effective size: unequal weights carry less evidence than their count suggests.
     size = total**2 / sum(tally.weight**2 * tally.count for tally, _ in rows)
+    size = min(size, _size_by_group(rows, share, total))
     centre = share + _Z**2 / (2 * size)
     spread = _Z * math.sqrt(max(0.0, share * (1 - share)) / size + _Z**2 / (4 * size**2))
     scale = 1 + _Z**2 / size
@@ -119,6 +122,20 @@ def _rate(rows: list[tuple[Tally, bool]]) -> Rate | None:
         hits=sum(tally.count for tally, hit in rows if hit),
         of=sum(tally.count for tally, _ in rows),
     )
+
+
+def _size_by_group(rows: list[tuple[Tally, bool]], share: float, total: float) -> float:
+    """How many independent turns would vary as much as these groups do among themselves."""
+    surpluses: dict[str, float] = defaultdict(float)
+    for tally, hit in rows:
+        surpluses[tally.group] += tally.weight * tally.count * (hit - share)
+    groups = len(surpluses)
+    if "" in surpluses:
+        return math.inf
+    if groups == 1 or share in (0, 1):
+        return groups  # No variation was seen, so each group may be all of one kind.
+    variance = sum(each**2 for each in surpluses.values()) / total**2 * groups / (groups - 1)
+    return share * (1 - share) / variance if variance else math.inf
 
 
 def _quotient(helped: Rate | None, harmed: Rate | None) -> float | None:

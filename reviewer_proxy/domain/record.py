@@ -37,6 +37,8 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     unchanged: bool = False
     #: The transcript's mark, kept for calls in a session so that repeats survive a restart.
     mark: int = 0
+    #: False where the client said that it left messages out.
+    whole: bool = True
     seconds: float = 0.0
 
     @property

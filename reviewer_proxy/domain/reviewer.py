@@ -1,6 +1,6 @@
 """What every reviewer is given, and the one method that it has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol, get_args
 
 import msgspec
@@ -14,7 +14,7 @@ Kind = Literal["read", "write"]
 Mode = Literal["enforce", "shadow"]
 StrategyName = Literal["progressive", "select", "grade"]
 OnOutage = Literal["withhold", "forward"]
-ReviewerName = Literal["schema", "arguments", "repeats", "grounding", "rules", "model"]
+ReviewerName = Literal["schema", "arguments", "repeats", "grounding", "rules", "scorer", "model"]
 
 ALL_REVIEWERS: frozenset[ReviewerName] = frozenset(get_args(ReviewerName))
 
@@ -46,3 +46,15 @@ class Context(msgspec.Struct, frozen=True):
 class Reviewer(Protocol):
     async def review(self, draft: Draft, context: Context) -> Verdict | None:
         """Object, approve, or return None to pass the draft on."""
+
+
+class Scorer(Reviewer, Protocol):
+    """Each method returns None to abstain."""
+
+    async def wave_through(self, draft: Draft, context: Context) -> Verdict | None:
+        """An approval, for a draft so safe that the model need not see it."""
+
+    async def choose(
+        self, drafts: Sequence[Draft], rejected: int, context: Context
+    ) -> tuple[int, Verdict] | None:
+        """The best of the drafts that passed the checks, twins included, and its verdict."""

@@ -1,5 +1,6 @@
 """A view of a JSON Schema that sees through references and combinators."""
 
+from collections import ChainMap
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,15 @@ class Schema:
         self.node = node
         self._root = node if root is None else root
 
+    @staticmethod
+    def joined(first: "Schema", *others: "Schema") -> "Schema":
+        """An object with the properties of all. Where two have the same, the earlier stands."""
+        if not others:
+            return first
+        whole = Schema({"required": [name for each in (first, *others) for name in each.required]})
+        whole.properties = dict(ChainMap(*(each.properties for each in (first, *others))))
+        return whole
+
     @cached_property
     def text(self) -> bytes:
         return msgspec.json.encode(self.node)
@@ -33,6 +43,12 @@ class Schema:
     def properties(self) -> dict[str, "Schema"]:
         declared = (each for each in self._values("properties") if isinstance(each, dict))
         return {name: Schema(node, self._root) for each in declared for name, node in each.items()}
+
+    @cached_property
+    def required(self) -> list[Any]:
+        return [
+            name for each in self._values("required") if isinstance(each, list) for name in each
+        ]
 
     @cached_property
     def items(self) -> "Schema":

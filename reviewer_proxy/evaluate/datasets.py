@@ -1,100 +1,82 @@
 """Reads labelled drafts from JSON Lines files of cases and of episodes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from reviewer_proxy.config.load import read_lines
 from reviewer_proxy.domain.calls import Draft
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
-from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Message, Transcript
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Message, Transcript
 from reviewer_proxy.domain.errors import BadInput, SetupError
+from reviewer_proxy.domain.reviewer import Kind
+from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled
 from reviewer_proxy.wire import chat
 
-_T = TypeVar("_T")
-
-
-class Example(NamedTuple):
-    transcript: Transcript
-    catalogue: Catalogue
-    draft: Draft
-    correct: bool
-
-
-class Choice(NamedTuple):
-    """A case's drafts as the candidates of one turn."""
-
-    transcript: Transcript
-    catalogue: Catalogue
-    drafts: list[Draft]
-    correct: list[bool]
+_KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
 
 
 class _LabelledDraft(chat.Candidate):
     model: str = ""
     correct: bool | None = None
+    error: str | None = None
 
 
 class _CallLabel(msgspec.Struct):
     message: int
     call: int
     correct: bool | None
+    write: bool | None = None
+    error: str | None = None
 
 
 class _Line(chat.ConversationBody):
+    id: str | int | None = None
+    group: str | int | None = None
     drafts: list[_LabelledDraft] | None = None
     labels: list[_CallLabel] | None = None
 
-    def setting(self) -> tuple[Transcript, Catalogue]:
-        return self.transcript() or NO_TRANSCRIPT, self.catalogue() or NO_CATALOGUE
+
+class _AnsweredLine(_Line):
+    accepted: list[AcceptedCall] | None = None
 
 
-def read_examples(path: Path) -> Iterator[Example]:
-    """Each labelled draft that makes a call."""
-    return _read(path, _examples)
-
-
-def read_choices(path: Path, models: Sequence[str], most: int) -> Iterator[Choice]:
-    """For each case, the drafts of these models in this order, or else its first few."""
-
-    def choices(line: _Line) -> Iterator[Choice]:
-        drafts = [draft for draft in line.drafts or () if draft.correct is not None]
-        if models:
-            drafts = [draft for model in models for draft in drafts if draft.model == model]
-        if drafts and (not models or drafts[0].model == models[0]):
-            drafts = drafts if models else drafts[:most]
-            labels = [bool(draft.correct) for draft in drafts]
-            yield Choice(*line.setting(), [draft.as_draft() for draft in drafts], labels)
-
-    return _read(path, choices)
-
-
-def _read(path: Path, unpack: Callable[[_Line], Iterator[_T]]) -> Iterator[_T]:
-    for place, line in read_lines(path):
+def read_cases(path: Path, *, with_accepted: bool = False) -> Iterator[Case]:
+    """Each labelled call of an episode is a case of its own."""
+    shape = _AnsweredLine if with_accepted else _Line
+    for place, text in read_lines(path):
         try:
-            yield from unpack(_parse(line))
+            yield from _cases(chat.decode(text.encode(), shape, "the line"), place)
         except BadInput as error:
             raise SetupError(f"{place}: {error}") from None
 
 
-def _parse(text: str) -> _Line:
-    line = chat.decode(text.encode(), _Line, "the line")
+def _cases(line: _Line, place: str) -> Iterator[Case]:
     if line.drafts is None and line.labels is None:
         raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
-    return line
-
-
-def _examples(line: _Line) -> Iterator[Example]:
-    transcript, catalogue = line.setting()
-    for draft in line.drafts or ():
-        if draft.calls and draft.correct is not None:
-            yield Example(transcript, catalogue, draft.as_draft(), draft.correct)
+    transcript, catalogue = line.transcript() or NO_TRANSCRIPT, line.catalogue() or NO_CATALOGUE
+    name = place if line.id is None else str(line.id)
+    group = place if line.group is None else str(line.group)
+    drafts = [
+        Labelled(each.as_draft(), each.correct, each.model, each.error or "")
+        for each in line.drafts or ()
+        if each.correct is not None
+    ]
+    if drafts:
+        accepted = line.accepted if isinstance(line, _AnsweredLine) else None
+        yield Case(name, group, Conversation(transcript), catalogue, drafts, accepted)
     for label in line.labels or ():
         if label.correct is not None:
-            before, proposed = _just_before(list(transcript.messages), label)
-            yield Example(Transcript(before, transcript.whole), catalogue, proposed, label.correct)
+            before, draft = _just_before(list(transcript.messages), label)
+            yield Case(
+                f"{name}#{label.message}.{label.call}",
+                group,
+                Conversation(Transcript(before, transcript.whole)),
+                catalogue,
+                [Labelled(draft, label.correct, error=label.error or "")],
+                kind=_KINDS[label.write],
+            )
 
 
 def _just_before(messages: list[Message], label: _CallLabel) -> tuple[list[Message], Draft]:

@@ -1,118 +1,141 @@
-"""Runs labelled drafts through the real chain and strategies, and scores the results."""
+"""Runs labelled drafts through the real chain and strategies."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.conversation import Conversation
-from reviewer_proxy.domain.figures import Figures, Rate, Tally, figures
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.figures import Tally
 from reviewer_proxy.domain.reviewer import Context, StrategyName
-from reviewer_proxy.evaluate.datasets import Choice, Example
+from reviewer_proxy.domain.verdict import Ruling, Verdict
+from reviewer_proxy.evaluate.accepted import is_accepted
+from reviewer_proxy.evaluate.agent import StandIn
+from reviewer_proxy.evaluate.cases import Case, Labelled
 from reviewer_proxy.review.chain import Chain
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.strategies import Strategies, Supplied
+from reviewer_proxy.upstream.offline import ChatModel
 
-#: How many drafts had each label, decision and deciding reviewer.
-Verdicts = Counter[tuple[bool, str, str]]
-#: How many turns went each way. None stands for an outage.
-Turns = Counter[Tally | None]
-
-_T = TypeVar("_T")
-_R = TypeVar("_R")
+_LONGEST_CALLS = 300
 
 
-class Score(msgspec.Struct, frozen=True):
-    drafts: int
-    catch_rate: Rate | None
-    #: Over the right drafts that fit their schema.
-    false_block_rate: Rate | None
-    right_but_schema_invalid: int
-    unavailable: int
-    caught_by: dict[str, int]
-    falsely_blocked_by: dict[str, int]
+class Judged(msgspec.Struct, frozen=True):
+    """One labelled draft and its verdict."""
+
+    id: str
+    group: str
+    tool: str
+    kind: str
+    calls: str
+    correct: bool
+    error: str
+    verdict: Verdict
 
 
-class ChoiceScore(msgspec.Struct, frozen=True):
-    turns: int
-    unavailable: int
-    figures: Figures
+class Replay(NamedTuple):
+    drafts: list[Judged]
+    #: How each case went as a whole turn. None stands for an outage.
+    turns: list[Tally | None]
 
 
-class Replayer(msgspec.Struct, frozen=True):
+class Replayer(msgspec.Struct, frozen=True, kw_only=True):
     chain: Chain
     strategies: Strategies
     handlings: Handlings
-    concurrency: int
-    on_progress: Callable[[], None]
+    strategy: StrategyName = "progressive"
+    #: Whose recorded drafts to take, in this order. With none, all are judged.
+    models: Sequence[str] = ()
+    agent: ChatModel | None = None
+    rounds: int = 0
+    concurrency: int = 1
+    on_progress: Callable[[], None] = lambda: None
 
-    async def verdicts(self, examples: Iterable[Example]) -> Verdicts:
-        async def judge(example: Example) -> tuple[bool, str, str]:
-            verdict = await self.chain.review(example.draft, self._context(example))
-            return example.correct, verdict.decision, verdict.reviewer
-
-        return await self._count(examples, judge)
-
-    async def turns(self, choices: Iterable[Choice], strategy: StrategyName) -> Turns:
-        async def choose(case: Choice) -> Tally | None:
-            source = Supplied(case.drafts, self.strategies.most_candidates)
-            ruling = await self.strategies.run(strategy, source, self._context(case))
-            if ruling.verdict.decision == "unavailable":
-                return None
-            first, chosen = ruling.verdicts[0], ruling.choice
-            released = None if chosen is None else case.correct[chosen]
-            return Tally(
-                case.correct[0], bool(first and first.rejects), chosen is not None, released
-            )
-
-        return await self._count(choices, choose)
-
-    def _context(self, item: Example | Choice) -> Context:
-        return self.handlings.context(Conversation(item.transcript), item.catalogue)
-
-    async def _count(self, items: Iterable[_T], run: Callable[[_T], Awaitable[_R]]) -> Counter[_R]:
-        counts: Counter[_R] = Counter()
-        waiting = iter(items)
+    async def run(self, cases: Iterable[Case]) -> Replay:
+        waiting = enumerate(cases)
+        done: dict[int, Replay] = {}
 
         async def work() -> None:
-            for item in waiting:
-                result = await run(item)
-                counts[result] += 1
+            for number, case in waiting:
+                done[number] = await self._replay(case)
                 self.on_progress()
 
         await asyncio.gather(*(work() for _ in range(self.concurrency)))
-        return counts
+        return joined(done[number] for number in sorted(done))
+
+    async def _replay(self, case: Case) -> Replay:
+        context = self.handlings.context(case.conversation, case.catalogue, case.backend)
+        drafts = case.drafts
+        if self.models:
+            drafts = [each for model in self.models for each in drafts if each.model == model]
+        if not drafts or (self.models and drafts[0].model != self.models[0]):
+            return Replay([], [])
+        if self.strategy != "progressive" and len(case.drafts) > 1:
+            return Replay([], [await self._compete(case, drafts, context)])
+
+        verdicts: dict[tuple[object, ...], Verdict] = {}  # Models often make the same draft.
+        judged = []
+        for each in drafts:
+            if each.draft.calls:
+                key = each.draft.fingerprint, each.draft.content
+                verdicts[key] = verdicts.get(key) or await self.chain.review(each.draft, context)
+                judged.append(_judged(case, each, verdicts[key], context))
+
+        if self.strategy == "progressive" and self.agent and case.accepted is not None:
+            return Replay(judged, [await self._redraft(case, drafts[0], context, self.agent)])
+        return Replay(judged, [])
+
+    async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | None:
+        most = self.strategies.most_candidates
+        drafts = drafts if self.models else drafts[:most]
+        source = Supplied([each.draft for each in drafts], most)
+        ruling = await self.strategies.run(self.strategy, source, context)
+        return _tally(case, ruling, [each.correct for each in drafts])
+
+    async def _redraft(
+        self, case: Case, first: Labelled, context: Context, agent: ChatModel
+    ) -> Tally | None:
+        source = StandIn(agent, case).after(first.draft, self.rounds)
+        ruling = await self.strategies.run("progressive", source, context)
+        if source.failure:
+            return None
+        return _tally(case, ruling, list(_labels(case, first, ruling.drafts)))
 
 
-def score_choices(turns: Turns) -> ChoiceScore:
-    tallies = (msgspec.structs.replace(each, count=n) for each, n in turns.items() if each)
-    return ChoiceScore(turns.total(), turns[None], figures(tallies))
+def joined(replays: Iterable[Replay]) -> Replay:
+    whole = Replay([], [])
+    for each in replays:
+        whole.drafts.extend(each.drafts)
+        whole.turns.extend(each.turns)
+    return whole
 
 
-def score(verdicts: Verdicts) -> Score:
-    tallies = []
-    rejected: dict[bool, Counter[str]] = {True: Counter(), False: Counter()}
-    invalid = unavailable = 0
-    for (correct, decision, reviewer), count in sorted(verdicts.items()):
-        if decision == "unavailable":
-            unavailable += count
-        elif correct and reviewer == "schema":
-            invalid += count
-        else:
-            approved = decision == "approve"
-            released = correct if approved else None
-            tallies.append(Tally(correct, not approved, approved, released, count=count))
-            if not approved:
-                rejected[correct][reviewer] += count
-    found = figures(tallies)
-    return Score(
-        drafts=verdicts.total(),
-        catch_rate=found.catch_rate,
-        false_block_rate=found.false_block_rate,
-        right_but_schema_invalid=invalid,
-        unavailable=unavailable,
-        caught_by=dict(rejected[False]),
-        falsely_blocked_by=dict(rejected[True]),
+def _labels(case: Case, first: Labelled, drafts: Iterable[Draft]) -> Iterator[bool]:
+    for draft in drafts:
+        is_first = draft.fingerprint == first.draft.fingerprint
+        yield first.correct if is_first else is_accepted(draft, case.accepted or ())
+
+
+def _tally(case: Case, ruling: Ruling, correct: list[bool]) -> Tally | None:
+    if ruling.verdict.decision == "unavailable":
+        return None
+    first, choice = ruling.verdicts[0], ruling.choice
+    released = None if choice is None else correct[choice]
+    rejected = bool(first and first.rejects)
+    return Tally(correct[0], rejected, choice is not None, released, group=case.group)
+
+
+def _judged(case: Case, labelled: Labelled, verdict: Verdict, context: Context) -> Judged:
+    calls = labelled.draft.calls
+    shown = " ".join(f"{call.full_name}({call.shown.decode()})" for call in calls)
+    return Judged(
+        id=case.id,
+        group=case.group,
+        tool=calls[0].full_name,
+        kind=case.kind or max(context.handling(call).kind for call in calls),
+        calls=shown[:_LONGEST_CALLS],
+        correct=labelled.correct,
+        error=labelled.error,
+        verdict=verdict,
     )

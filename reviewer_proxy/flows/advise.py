@@ -57,6 +57,7 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             bundle=self.bundle,
             drafts=proposal.drafts,
             mark=context.conversation.transcript.mark if session else 0,
+            whole=context.conversation.transcript.whole,
         )
         if review.mode == "enforce":
             await self.store.make_room()

@@ -1,4 +1,4 @@
-"""The prompts in force, as one immutable version that each review records."""
+"""The prompts and weights in force, as one immutable version that each review records."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,17 +8,20 @@ from typing import Any
 import jinja2
 import msgspec
 
+SCORER = "scorer.json"
+
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the prompts inside the package; a checkout has them beside it.
 _PROMPTS = _PACKAGE / "prompts" if (_PACKAGE / "prompts").is_dir() else _PACKAGE.parent / "prompts"
 
 
 class Bundle:
-    def __init__(self, templates: Mapping[str, str]) -> None:
-        content = msgspec.json.encode(templates, order="sorted")
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self.files = files
+        content = msgspec.json.encode(files, order="sorted")
         self.version = hashlib.sha256(content).hexdigest()[:12]
         self._templates = jinja2.Environment(
-            loader=jinja2.DictLoader(templates),
+            loader=jinja2.DictLoader(files),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -29,4 +32,5 @@ class Bundle:
 
 
 def shipped_bundle() -> Bundle:
-    return Bundle({file.name: file.read_text("utf-8") for file in _PROMPTS.glob("*.jinja")})
+    files = [*_PROMPTS.glob("*.jinja"), Path(__file__).with_name(SCORER)]
+    return Bundle({file.name: file.read_text("utf-8") for file in files})

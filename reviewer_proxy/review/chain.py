@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reviewer_proxy.domain.calls import Draft
-from reviewer_proxy.domain.reviewer import Context, Reviewer
+from reviewer_proxy.domain.reviewer import Context, Reviewer, Scorer
 from reviewer_proxy.domain.verdict import APPROVAL, CHECKS_ONLY, NOTHING_TO_RUN, Verdict
 from reviewer_proxy.knowledge.feedback import DO_NOT_RETRY, feedback
 from reviewer_proxy.review.model import ModelReviewer
@@ -20,8 +20,11 @@ _UNAPPROVED = Verdict(
 
 
 class Chain:
-    def __init__(self, checks: Sequence[Reviewer], model: ModelReviewer | None) -> None:
+    def __init__(
+        self, checks: Sequence[Reviewer], scorer: Scorer | None, model: ModelReviewer | None
+    ) -> None:
         self._checks = checks
+        self.scorer = scorer
         self._model = model
 
     async def review(self, draft: Draft, context: Context) -> Verdict:
@@ -41,6 +44,10 @@ class Chain:
         model, earlier = self.model_for([draft], context), context.approval
         if earlier and (earlier.reviewer == "model" or not model):
             return Verdict("approve", APPROVAL, earlier.risk)
+        if self.scorer:
+            ask = self.scorer.wave_through if model else self.scorer.review
+            if verdict := await ask(draft, context):
+                return verdict
         if model:
             return await model.review(draft, context)
         return CHECKS_ONLY if draft.calls else NOTHING_TO_RUN

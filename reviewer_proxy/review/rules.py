@@ -58,14 +58,16 @@ class RulesCheck(Check):
     def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
         first = None
         for rule in self._rules:
-            if rule.covers_call(call) and (verdict := self._apply(rule, call, before, context)):
+            if not rule.covers_call(call) or (first and rule.settings.revise_if):
+                continue  # Only a denial could outrank the objection at hand.
+            if verdict := self._apply(rule, call, before, context, quietly=bool(first)):
                 if verdict.decision == "deny":
                     return verdict
                 first = first or verdict
         return first
 
     def _apply(
-        self, rule: Rule, call: Call, before: tuple[Call, ...], context: Context
+        self, rule: Rule, call: Call, before: tuple[Call, ...], context: Context, *, quietly: bool
     ) -> Verdict | None:
         settings = rule.settings
         message = settings.message or "The operator's rules do not allow this call."
@@ -73,7 +75,8 @@ class RulesCheck(Check):
             if not rule.holds(call, before, context):
                 return None
         except BadInput as error:
-            structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
+            if not quietly:
+                structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
             problem = f"The call was withheld because a rule could not be checked: {error}"
             about = f"The rule: {settings.message}" if settings.message else ""
             return self.revise(feedback(problem, about, settings.suggest))

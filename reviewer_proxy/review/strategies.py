@@ -72,9 +72,22 @@ class Strategies:
             compare = model.select if name == "select" else model.grade
             for index, verdict in zip(finalists, await compare(shown, context), strict=True):
                 verdicts[index] = verdict
+        elif not model and (chosen := await self._scorers_choice(drafts, passed, context)):
+            verdicts[chosen[0]] = chosen[1]
         elif passed:
             verdicts[passed[0]] = await self._chain.decide(drafts[passed[0]], context)
         return _ruling(drafts, verdicts)
+
+    async def _scorers_choice(
+        self, drafts: Sequence[Draft], passed: list[int], context: Context
+    ) -> tuple[int, Verdict] | None:
+        if self._chain.scorer is None or len(drafts) == 1:
+            return None
+        fit = {drafts[index].fingerprint for index in passed}
+        places = [index for index, draft in enumerate(drafts) if draft.fingerprint in fit]
+        rivals = [drafts[index] for index in places]
+        chosen = await self._chain.scorer.choose(rivals, len(drafts) - len(rivals), context)
+        return chosen and (places[chosen[0]], chosen[1])
 
 
 def _same(one: Draft, other: Draft) -> bool:

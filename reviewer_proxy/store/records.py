@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -99,6 +99,14 @@ class Store:
     async def record(self, review_id: str) -> Record | None:
         await self.sync()
         return await self._read(lambda connection: _record(connection, review_id))
+
+    def every_record(self) -> Iterator[Record]:
+        """For offline work, since it blocks. Each session's records come together, in order."""
+        with self._engine.connect() as connection:
+            ordered = sa.select(reviews.c.id).order_by(reviews.c.session, reviews.c.id)
+            yield from filter(
+                None, (_record(connection, id_) for id_ in connection.scalars(ordered))
+            )
 
     async def session(self, session: str) -> StoredSession:
         if self._writer.holds_rows_of(session):

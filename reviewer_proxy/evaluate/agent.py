@@ -1,0 +1,47 @@
+"""Lets a model stand in for the agent, and redraft a recorded turn as a model door would ask."""
+
+from typing import Any
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.flows.redrafts import ModelFailed, Redrafts
+from reviewer_proxy.upstream.offline import ChatModel
+from reviewer_proxy.wire.models.chat import ChatExchange
+from reviewer_proxy.wire.models.exchange import Attempt, BrokenReply, Reply
+
+
+class StandIn:
+    """Sees the conversation, its tools and the feedback: never a label."""
+
+    def __init__(self, model: ChatModel, case: Case) -> None:
+        self._model = model
+        request: dict[str, Any] = {"messages": case.conversation.transcript.messages}
+        if tools := case.catalogue.source:
+            request["tools"] = msgspec.Raw(tools.data)
+        self._exchange = ChatExchange(msgspec.json.encode(request))
+
+    def after(self, first: Draft, rounds: int) -> Redrafts:
+        calls = [
+            {"function": {"name": call.name, "arguments": call.shown.decode()}}
+            for call in first.calls
+        ]
+        choice = {"message": {"content": first.content, "tool_calls": calls}}
+        return Redrafts(self._exchange, self, Attempt(first, [choice], {}), rounds, candidates=1)
+
+    async def ask(self, body: bytes, after: Attempt, *, live: bool) -> Reply:
+        try:
+            return await self._model.complete(msgspec.json.decode(body), self._read)
+        except Unavailable as error:
+            raise ModelFailed(str(error)) from None
+
+    def _read(self, body: bytes) -> Reply:
+        try:
+            reply = self._exchange.read(body)
+        except BrokenReply as error:
+            raise Unavailable(f"its reply cannot be read: {error}") from None
+        if not (reply.attempts and self._exchange.is_finished(reply.attempts[0])):
+            raise Unavailable("its reply holds no finished draft")
+        return reply

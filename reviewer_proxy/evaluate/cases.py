@@ -1,0 +1,40 @@
+"""A recorded decision with labelled drafts: what `eval` replays, and what learners learn from."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.reviewer import Kind
+
+
+class Labelled(NamedTuple):
+    draft: Draft
+    correct: bool
+    #: The model that made the draft, and the kind of its error.
+    model: str = ""
+    error: str = ""
+    #: How far the label can be trusted, from 0 to 1.
+    trust: float = 1.0
+
+
+class AcceptedCall(msgspec.Struct, frozen=True):
+    name: str
+    #: For each argument, a list of right values. With "" among them, it may be left out.
+    arguments: dict[str, Any] = {}
+
+
+class Case(NamedTuple):
+    id: str
+    #: Cases of one group (a tool, a customer, a session) are not independent evidence.
+    group: str
+    conversation: Conversation
+    catalogue: Catalogue
+    drafts: list[Labelled]
+    #: The right calls, where they are known. No reviewer ever sees them.
+    accepted: list[AcceptedCall] | None = None
+    #: Whether the call is a read or a write, where the data says.
+    kind: Kind | None = None
+    backend: str = ""

@@ -1,0 +1,1 @@
+"""Offline learners, which serving never imports."""

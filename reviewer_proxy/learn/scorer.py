@@ -1,0 +1,168 @@
+"""Trains the scorer on labelled drafts, starting from the weights in force."""
+
+import random
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reviewer_proxy.evaluate.cases import Case, Labelled
+from reviewer_proxy.learn.noisy_or import Design, Numbers, Parts
+from reviewer_proxy.review.chain import Chain
+from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.scorer.agreement import agreement_signs
+from reviewer_proxy.review.scorer.encoder import Encoder
+from reviewer_proxy.review.scorer.familiarity import can_inspect, stage_of
+from reviewer_proxy.review.scorer.parts import Inspection, Part
+from reviewer_proxy.review.scorer.scorer import alone
+from reviewer_proxy.review.scorer.weights import Stage, StageName, Table, Weights
+
+FEWEST_DRAFTS = 100
+_FOLDS = 5
+#: The share of right drafts that the limit on risk may block, in cross-validation.
+_FALSE_BLOCKS = 0.005
+_LOWEST_LIMIT = 0.8
+#: Having seen this many tools it may judge any; else only those that it saw this often.
+_MANY_TOOLS, _OFTEN = 100, 10
+_PULL = 12.0
+_CHOICES_PER_CASE = 6
+
+
+class Sample(NamedTuple):
+    """A case as the scorer sees it."""
+
+    case: Case
+    stage: StageName
+    #: For each draft: its parts, or None where a check rejects it.
+    parts: list[list[Part] | None]
+    best_fit: float
+
+
+class Trial(NamedTuple):
+    """What cross-validation found of one stage, at its limit on risk."""
+
+    stage: StageName
+    max_risk: float
+    wrong: int
+    caught: int
+    right: int
+    blocked: int
+
+
+class _Row(NamedTuple):
+    group: str
+    labelled: Labelled
+    parts: Parts
+    #: How many recorded drafts it stands for.
+    twins: int = 1
+
+
+async def sample_of(
+    case: Case, chain: Chain, handlings: Handlings, encode: Encoder
+) -> Sample | None:
+    """Less the drafts on which the scorer would abstain."""
+    stage = stage_of(case.conversation, case.catalogue)
+    if stage is None:
+        return None
+    context = handlings.context(case.conversation, case.catalogue, case.backend)
+    inspection = Inspection(case.conversation, case.catalogue, encode)
+    drafts, parts = [], list[list[Part] | None]()
+    for each in case.drafts:
+        rejected = await chain.screen(each.draft, context)
+        if rejected or not each.draft.calls or can_inspect(each.draft, case.catalogue):
+            drafts.append(each)
+            parts.append(None if rejected else inspection.parts(each.draft))
+    return Sample(case._replace(drafts=drafts), stage, parts, inspection.best_fit)
+
+
+def train(samples: Sequence[Sample], current: Weights) -> tuple[Weights, list[Trial]]:
+    """A stage with too few drafts keeps what it had."""
+    stages, trials, choice = dict(current.stages), [], current.choice
+    for name in sorted({sample.stage for sample in samples}):
+        of_stage = [sample for sample in samples if sample.stage == name]
+        rows = [row for sample in of_stage for row in _rows(sample)]
+        if len(rows) >= FEWEST_DRAFTS and len({row.group for row in rows}) >= _FOLDS:
+            stages[name], trial = _train_stage(name, rows, stages.get(name))
+            trials.append(trial)
+            if name == "opening":
+                choice = _train_choice(of_stage, stages[name].table, choice)
+    return Weights(current.encoder, stages, choice), trials
+
+
+def _rows(sample: Sample) -> Iterator[_Row]:
+    twins = defaultdict(list)
+    for each, parts in zip(sample.case.drafts, sample.parts, strict=True):
+        if parts:
+            twins[each.draft.fingerprint, each.correct].append((each, parts))
+    for (each, parts), *others in twins.values():
+        signs = [(part.kind, part.signs) for part in parts]
+        yield _Row(sample.case.group, each, signs, 1 + len(others))
+
+
+def _train_stage(name: StageName, rows: list[_Row], before: Stage | None) -> tuple[Stage, Trial]:
+    design = Design([row.parts for row in rows], before.table if before else {})
+    wrong, trust = _labels(rows)
+    folds = np.array([zlib.crc32(row.group.encode()) % _FOLDS for row in rows])
+    unseen = np.zeros(len(rows))
+    for fold in range(_FOLDS):
+        weights = design.fit(wrong, trust * (folds != fold), _PULL)
+        unseen[folds == fold] = design.risks(weights)[folds == fold]
+
+    twins = [row.twins for row in rows]
+    risks, is_wrong = np.repeat(unseen, twins), np.repeat(wrong, twins) > 0
+    of_right = risks[~is_wrong]
+    limit = before.max_risk if before else 1.0
+    if len(of_right) * _FALSE_BLOCKS >= 1:  # With fewer, no such share can be told from none.
+        highest = np.quantile(of_right, 1 - _FALSE_BLOCKS, method="higher")
+        limit = max(_LOWEST_LIMIT, float(np.ceil(highest * 1000) / 1000))
+
+    table = design.table(design.fit(wrong, trust, _PULL))
+    counts = (is_wrong, risks[is_wrong] > limit, ~is_wrong, of_right > limit)
+    trial = Trial(name, limit, *(int(each.sum()) for each in counts))
+    return Stage(table, limit, _known_tools(rows, before)), trial
+
+
+def _labels(rows: Sequence[_Row]) -> tuple[Numbers, Numbers]:
+    """Twins, and the drafts of a large group, say much the same thing, so each counts for less."""
+    sizes = Counter(row.group for row in rows)
+    trust = np.array(
+        [row.labelled.trust * row.twins**0.75 / sizes[row.group] ** 0.3 for row in rows]
+    )
+    return np.array([not row.labelled.correct for row in rows], dtype=float), trust
+
+
+def _known_tools(rows: Sequence[_Row], before: Stage | None) -> frozenset[str] | None:
+    seen = Counter(call.name for row in rows for call in row.labelled.draft.calls)
+    earlier = before.tools if before else frozenset()
+    if earlier is None or len(seen) >= _MANY_TOOLS:
+        return None
+    return earlier.union(tool for tool, count in seen.items() if count >= _OFTEN)
+
+
+def _train_choice(samples: Sequence[Sample], table: Table, before: Table) -> Table:
+    draw = random.Random(0)
+    rows = [row for sample in samples for row in _choice_rows(sample, table, draw)]
+    if len(rows) < FEWEST_DRAFTS:
+        return before
+    design = Design([row.parts for row in rows], before)
+    return design.table(design.fit(*_labels(rows), _PULL))
+
+
+def _choice_rows(sample: Sample, table: Table, draw: random.Random) -> Iterator[_Row]:
+    """Turns made of a few of a case's drafts, drawn at random so that no place is favoured."""
+    case = sample.case
+    drafts = [
+        (each, None if parts is None else alone(each.draft, parts, table))
+        for each, parts in zip(case.drafts, sample.parts, strict=True)
+    ]
+    for _ in range(min(_CHOICES_PER_CASE, len(drafts) - 1)):
+        drawn = draw.sample(drafts, min(len(drafts), draw.randint(2, 7)))
+        passed = [(each, candidate) for each, candidate in drawn if candidate]
+        candidates = [candidate for _, candidate in passed]
+        if any(candidate.draft.calls for candidate in candidates):
+            rejected = len(drawn) - len(passed)
+            signs = agreement_signs(candidates, rejected, case.catalogue, sample.best_fit)
+            rows = (_Row(case.group, e, [s]) for (e, _), s in zip(passed, signs, strict=True))
+            yield from {row.labelled.draft.fingerprint: row for row in rows}.values()

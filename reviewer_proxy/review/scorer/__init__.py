@@ -1,0 +1,1 @@
+"""A small local model that gives each draft a risk, and says where it lies."""
