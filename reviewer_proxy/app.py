@@ -35,9 +35,12 @@ from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.generate import Generator
+from reviewer_proxy.flows.hindsight import Hindsight
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.knowledge.bundle import SCORER, Bundle, shipped_bundle
+from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER, Bundle, shipped_bundle
 from reviewer_proxy.knowledge.prompts import PromptRenderer
+from reviewer_proxy.outcomes.mined import parse_mined
+from reviewer_proxy.outcomes.monitor import Monitor
 from reviewer_proxy.review.chain import Chain
 from reviewer_proxy.review.grounding import GroundingCheck
 from reviewer_proxy.review.handling import Handlings
@@ -132,13 +135,14 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
         executor = await stack.enter_async_context(_open_executor(config, reviewers, emit))
         adviser, sessions, server = executor.adviser, executor.adviser.sessions, config.server
         mcp_door = _open_mcp_door(config, mcp_servers, executor, stack)
+        generator = Generator(
+            adviser, Hindsight(adviser, executor.monitor), config.review.candidates
+        )
         routes = [
             *ToolDoor(backends, sessions, executor, server.max_result_bytes).routes(),
             *ReviewApi(sessions, adviser, frozenset(backends)).routes(),
             *ExecuteApi(backends, sessions, executor).routes(),
-            *ModelDoor(
-                providers, config.models, Generator(adviser, config.review.candidates)
-            ).routes(),
+            *ModelDoor(providers, config.models, generator).routes(),
             *mcp_door.routes(),
             *HookDoor(adviser).routes(),
         ]
@@ -170,7 +174,7 @@ async def _open_executor(
             background=_open_background(stack),
             emit=emit,
         )
-        yield Executor(adviser, reviewers.reads_history)
+        yield Executor(adviser, open_monitor(config, reviewers.bundle), reviewers.reads_history)
 
 
 def _open_mcp_door(
@@ -231,9 +235,7 @@ async def open_reviewers(
         checks.append(rules)
         reads_history = rules.reads_history
 
-    bundle, review = shipped_bundle(), config.review
-    if config.scorer.weights:
-        bundle = Bundle({**bundle.files, SCORER: read_text(config.scorer.weights)})
+    bundle, review = _open_bundle(config), config.review
     # Work that resumes from a cache must audit the same reads each time.
     scorer = _open_scorer(config, bundle, b"" if cache else os.urandom(16))
     async with contextlib.AsyncExitStack() as stack:
@@ -246,6 +248,17 @@ async def open_reviewers(
         yield Reviewers(
             chain, Strategies(chain, review.candidates), Handlings(config), bundle, reads_history
         )
+
+
+def _open_bundle(config: Config) -> Bundle:
+    named = {SCORER: config.scorer.weights, CONTRACTS: config.review.mined_contracts}
+    own = {name: read_text(path) for name, path in named.items() if path}
+    return Bundle({**shipped_bundle().files, **own})
+
+
+def open_monitor(config: Config, bundle: Bundle) -> Monitor:
+    mined = parse_mined(bundle.files.get(CONTRACTS, "{}"), config.review.mined_contracts)
+    return Monitor(config.contracts, mined)
 
 
 def _open_scorer(config: Config, bundle: Bundle, salt: bytes) -> Scorer | None:

@@ -91,6 +91,7 @@ class Evaluation(NamedTuple):
                 models=self.models,
                 agent=agent,
                 rounds=config.review.rounds,
+                describe=bool(config.agent and config.agent.rejected_drafts == "described"),
                 concurrency=next((each.concurrency for each in config.all_models), 2),
                 on_progress=stack.enter_context(progress("Reviewing", total)),
             )

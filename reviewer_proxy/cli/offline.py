@@ -70,3 +70,14 @@ def scorer(files: tuple[Path, ...], config: Path | None, out: Path) -> None:
         from reviewer_proxy.cli.learn_scorer import learn_scorer
 
     run(learn_scorer(load(config), files, out))
+
+
+@learn.command()
+@click.argument("files", nargs=-1, type=FILE)
+@config_option
+@click.option("--out", type=NEW_FILE, default="contracts.json", help="Where to write them.")
+def contracts(files: tuple[Path, ...], config: Path | None, out: Path) -> None:
+    """Mine contracts and recoveries from the store's sessions, and from the episodes in FILES."""
+    from reviewer_proxy.cli.learn_contracts import learn_contracts
+
+    run(learn_contracts(load(config), files, out))

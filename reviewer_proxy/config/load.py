@@ -16,6 +16,7 @@ from reviewer_proxy.domain.errors import SetupError
 _File = TypeVar("_File", bound=RuleFile)
 
 _RULE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*rules[ \t]*\]\]", re.MULTILINE)
+_CONTRACT_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*contracts[ \t]*\]\]", re.MULTILINE)
 _LET_HEADER = re.compile(r"^[ \t]*\[[ \t]*let[ \t]*\]", re.MULTILINE)
 _CONDITION = re.compile(r"^[^#\n]*\b(deny|revise|ask)_if[\"']?[ \t]*=", re.MULTILINE)
 
@@ -26,12 +27,13 @@ def load_config(path: Path | None) -> Config:
         return Config()
     config = _load(path, Config)
     review = config.review
-    filed_rules = [rule for file in review.rule_files for rule in _load(file, RuleFile).rules]
+    files = [config, *(_load(file, RuleFile) for file in review.rule_files)]
     filed_policy = read_text(review.policy_file) if review.policy_file else ""
     policy = f"{review.policy.strip()}\n\n{filed_policy.strip()}".strip()
     return config.model_copy(
         update={
-            "rules": config.rules + filed_rules,
+            "rules": [rule for file in files for rule in file.rules],
+            "contracts": [contract for file in files for contract in file.contracts],
             "review": review.model_copy(update={"policy": policy}),
         }
     )
@@ -70,6 +72,8 @@ def _load(path: Path, shape: type[_File]) -> _File:
     if names and not loaded.rules:
         first = next(iter(names.values()))
         raise SetupError(f"{first.origin}: names serve only their own file, which has no rules")
+    for index, contract in enumerate(loaded.contracts):
+        contract._origin = _locate(path, text, _CONTRACT_HEADER, index)
     for index, rule in enumerate(loaded.rules):
         rule._names = names
         rule._origin = _locate(path, text, _CONDITION, index)
@@ -104,4 +108,4 @@ def _locate_name(path: Path, text: str, name: str) -> str:
 def _locate(path: Path, text: str, pattern: re.Pattern[str], index: int) -> str:
     """File and line of the pattern's nth match; tomllib keeps no positions."""
     lines = [text.count("\n", 0, found.start()) + 1 for found in pattern.finditer(text)]
-    return f"{path}:{lines[index]}" if index < len(lines) else f"{path} (rule {index + 1})"
+    return f"{path}:{lines[index]}" if index < len(lines) else f"{path} (entry {index + 1})"

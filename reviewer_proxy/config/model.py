@@ -72,6 +72,7 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+RejectedDrafts = Annotated[Literal["verbatim", "described"], AnyCase]
 BackendName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
@@ -141,6 +142,7 @@ class Agent(Model):
 
     provider: Annotated[Literal["openai"], AnyCase] = "openai"
     timeout: Seconds = 120
+    rejected_drafts: RejectedDrafts = "verbatim"
 
 
 class ToolSettings(Section):
@@ -152,6 +154,7 @@ class ToolSettings(Section):
     strategy: Annotated[StrategyName, AnyCase] | None = None
     on_outage: Annotated[OnOutage, AnyCase] | None = None
     max_risk: Share | None = None
+    receipts: bool | None = None
     reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
 
 
@@ -165,6 +168,7 @@ class Review(Section):
     policy_file: File | None = None
     prompt_chars: Annotated[int, Field(ge=2000)] = 60_000
     rule_files: list[File] = []
+    mined_contracts: File | None = None
     tools: list[ToolSettings] = []
 
 
@@ -181,6 +185,7 @@ class Backend(Section):
     url: BaseUrl
     openapi: Annotated[Text, AfterValidator(_document)] | None = None
     timeout: Seconds = 300
+    receipts: Annotated[Literal["header", "body"], AnyCase] = "header"
     require_approval: bool = False
 
 
@@ -190,6 +195,8 @@ class ModelUpstream(Section):
     keep_alive: Seconds = 1
     max_body_bytes: Count = 50 * 2**20
     relay: list[Text] = []
+    rejected_drafts: RejectedDrafts = "verbatim"
+    rewrite_history: bool = False
 
 
 class McpSettings(Section):
@@ -263,9 +270,29 @@ class Rule(Section):
         return self._origin
 
 
+class Contract(Section):
+    tool: Text
+    backend: BackendName | None = None
+    expect: Text | None = None
+    message: Text | None = None
+    recover: list[Text] = []
+    _origin: str = PrivateAttr("a contract")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.expect is None and (self.message or not self.recover):
+            raise ValueError("a contract needs `expect`, or `recover` alone")
+        return self
+
+    @property
+    def origin(self) -> str:
+        return self._origin
+
+
 class RuleFile(Section):
     let: dict[str, Text] = {}
     rules: list[Rule] = []
+    contracts: list[Contract] = []
 
     @model_validator(mode="after")
     def _share_names(self) -> Self:
@@ -308,14 +335,17 @@ class Config(RuleFile):
 
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:
-        for entry in self.review.tools:
+        entries: list[ToolSettings | Contract] = [*self.review.tools, *self.contracts]
+        for entry in entries:
             if entry.backend and entry.backend not in (
                 *self.tools,
                 *self.models,
                 *self.mcp,
                 *AGENTS,
             ):
-                raise ValueError(f"review.tools names {entry.backend}, which is not configured")
+                raise ValueError(
+                    f"{entry.tool} names the backend {entry.backend}, which is not configured"
+                )
         for name, backend in (self.tools | self.mcp).items():
             if backend.require_approval and not self.models:
                 raise ValueError(f"{name} requires approval, which only [models] can give")

@@ -10,6 +10,7 @@ from reviewer_proxy.domain.verbatim import Verbatim
 
 #: As in `browser.*`: a family of tools whose members only the provider knows.
 ANY_MEMBER = "*"
+ANY_SUCCESS = "2XX"
 
 
 class Tool(msgspec.Struct, frozen=True, dict=True):
@@ -21,6 +22,11 @@ class Tool(msgspec.Struct, frozen=True, dict=True):
     bodies: dict[str, Schema] = {}
     #: Whether a source that the operator trusts says that it changes nothing.
     reads: bool = False
+    #: The schema of its result, by a status such as "201", or under `ANY_SUCCESS`.
+    results: dict[str, Schema] = {}
+
+    def result(self, status: int | None) -> Schema | None:
+        return self.results.get(str(status)) or self.results.get(ANY_SUCCESS)
 
     @cached_property
     def arguments(self) -> Schema:

@@ -56,6 +56,10 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return Outcome.of_message(self.text, bool(self.is_error))
 
     @property
+    def is_all_text(self) -> bool:
+        return type(self.content) is not list or all(p.text is not None for p in self.content)
+
+    @property
     def text(self) -> str:
         if isinstance(self.content, list):
             return "\n".join(f"[{p.type}]" if p.text is None else p.text for p in self.content)
@@ -69,6 +73,13 @@ class Step(msgspec.Struct, frozen=True):
     outcome: Outcome
     #: Whether the proxy forwarded it, rather than being told of it.
     seen: bool = False
+
+    def is_mended_by(self, following: "Step") -> bool:
+        """Whether the next call was this tool again or one that the receipt named, and worked."""
+        receipt, outcome = self.outcome.receipt, following.outcome
+        if receipt is None or outcome.state != "ok" or outcome.receipt:
+            return False
+        return following.call.name in (self.call.name, *receipt.tools)
 
 
 class Setback(msgspec.Struct, frozen=True):
@@ -86,6 +97,8 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
     #: False where the client says that it left some out.
     whole: bool = True
     source: Verbatim | None = None
+    #: By call id, the receipts that a model door put beside the results.
+    receipts: Mapping[str | None, str] = {}
 
     @cached_property
     def complete(self) -> bool:
@@ -98,7 +111,7 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
                 asked.update([call.id for call in message.tool_calls])
             elif message.role == "tool" and message.tool_call_id not in asked:
                 return False
-            if type(message.content) is list and any(p.text is None for p in message.content):
+            if type(message.content) is list and not message.is_all_text:
                 return False
         return self.whole and has_user
 

@@ -31,6 +31,7 @@ class Handling(msgspec.Struct, frozen=True):
     label: str
     #: The highest risk from the model that is approved. With none, its own verdict stands.
     max_risk: float | None = None
+    receipts: bool = True
 
 
 class Context(msgspec.Struct, frozen=True):

@@ -55,6 +55,12 @@ class Schema:
         items = self.get("items")
         return Schema(items, self._root) if items else ANY
 
+    @cached_property
+    def members(self) -> "Schema":
+        """Of a list's items, or of a map's values."""
+        members = self.get("items") or self.get("additionalProperties")
+        return Schema(members, self._root) if members else ANY
+
     def field(self, name: str) -> "Schema":
         return self.properties.get(name, ANY)
 

@@ -13,7 +13,7 @@ from reviewer_proxy.domain.outcome import NOT_SENT, Outcome
 from reviewer_proxy.doors.requests import find_backend, read_json
 from reviewer_proxy.doors.responses import answer, json_response, rejection
 from reviewer_proxy.doors.review_api import propose
-from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.flows.execute import Executor, Release
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER, Backend, BackendError
 from reviewer_proxy.upstream.results import ResultCopy
@@ -54,12 +54,14 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         )
         results = []
 
-        async def send(review_id: str, draft: int, position: int) -> Outcome:
-            call, outgoing = prepared[draft][position]
-            outcome, result = await _run(backend, call, outgoing, review_id, limit)
-            call_id = body.proposed()[draft].calls[position].id
+        async def send(release: Release) -> Outcome:
+            call, outgoing = prepared[release.draft][release.position]
+            outcome, result = await _run(backend, call, outgoing, release.review_id, limit)
+            if receipt := release.watch.text_for(outcome):
+                result["receipt"] = receipt
+            call_id = body.proposed()[release.draft].calls[release.position].id
             results.append({"tool_call_id": call_id, "name": call.name} | result)
-            return outcome if proposal.session else msgspec.structs.replace(outcome, text=None)
+            return outcome
 
         review = await self.executor.execute(proposal, send)
         if review.released is None and review.drafts:

@@ -1,8 +1,6 @@
 """In front of a streamable-HTTP MCP server: relays everything, and reviews `tools/call`."""
 
-import contextlib
 import hashlib
-from collections.abc import Callable
 
 import aiohttp
 import msgspec
@@ -13,20 +11,20 @@ from multidict import CIMultiDict
 from reviewer_proxy.config.model import McpServer
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
+from reviewer_proxy.doors.mcp_answer import McpAnswer
 from reviewer_proxy.doors.relay import Relay
 from reviewer_proxy.flows.execute import Executor
-from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
+from reviewer_proxy.flows.mcp_calls import Inspector, McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
+from reviewer_proxy.flows.watch import Watch
 from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend, BackendError, uncompressed
-from reviewer_proxy.wire import mcp, sse
+from reviewer_proxy.wire import mcp
 from reviewer_proxy.wire.http_call import HttpRequest
 
 _CLIENT_REFUSED = (400, 401, 403, 404, 406, 415)
 _MOST_CLIENTS = 1024
 _SESSIONS = (mcp.SESSION_HEADER, SESSION_HEADER)
 _IDENTITY = (*_SESSIONS, "Authorization", "X-Api-Key", "Cookie")
-_LARGEST_ANSWER = 32 * 2**20
 
 
 class Remote:
@@ -43,8 +41,7 @@ class Remote:
         self, request: web.Request, message: mcp.Message, session: Session | None
     ) -> web.StreamResponse:
         client = self._client(request)
-        keep_bytes = self._keep_bytes if session else 0
-        relay = self._relay(request, client, message, keep_bytes)
+        relay = self._relay(request, client, message)
         if message.call is None:
             # Clients with no session share this object, so a request's id would not say whose.
             if message.is_request or any(name in request.headers for name in _SESSIONS):
@@ -71,7 +68,7 @@ class Remote:
         return relay.response
 
     async def listen(self, request: web.Request) -> web.StreamResponse:
-        return await self._relay(request, self._client(request), None, 0).respond()
+        return await self._relay(request, self._client(request), None).respond()
 
     delete = listen
 
@@ -81,17 +78,14 @@ class Remote:
             self._clients[key] = McpClient(self._settings.trust_annotations)
         return self._clients[key]
 
-    def _relay(
-        self, request: web.Request, client: McpClient, message: mcp.Message | None, keep_bytes: int
-    ) -> Relay:
-        outgoing = _outgoing(request, message)
+    def _relay(self, request: web.Request, client: McpClient, message: mcp.Message | None) -> Relay:
         awaited = message.id if message and message.call else None
-        return Relay(
-            request,
-            outgoing,
-            self._backend,
-            lambda response: _Answer(response, awaited, keep_bytes, client.forget_tools),
-        )
+
+        def watcher(response: aiohttp.ClientResponse, watch: Watch | None) -> McpAnswer:
+            inspector = Inspector(watch, self._keep_bytes) if watch else Inspector()
+            return McpAnswer(response, awaited, inspector, client.forget_tools)
+
+        return Relay(request, _outgoing(request, message), self._backend, watcher)
 
     async def _ask(self, request: web.Request, own: mcp.Message) -> mcp.Json:
         outgoing = _outgoing(request, own)
@@ -105,7 +99,7 @@ class Remote:
         try:
             outgoing = msgspec.structs.replace(outgoing, headers=headers)
             async with await self._backend.send(outgoing, "") as response:
-                answer = _Answer(response, own.id, 0, lambda: None)
+                answer = McpAnswer(response, own.id, Inspector(), lambda: None)
                 async for piece in response.content.iter_any():
                     answer.add(piece)
                     if answer.is_complete:
@@ -122,55 +116,3 @@ class Remote:
 def _outgoing(request: web.Request, message: mcp.Message | None) -> HttpRequest:
     headers = uncompressed(request.headers)
     return HttpRequest(request.method, "", "", headers, message.data if message else b"")
-
-
-class _Answer:
-    """Finds the response to one request in a JSON body or a stream of events."""
-
-    def __init__(
-        self,
-        response: aiohttp.ClientResponse,
-        request_id: mcp.RequestId | None,
-        keep_bytes: int,
-        on_list_changed: Callable[[], None],
-    ) -> None:
-        self._status = response.status
-        streams = "event-stream" in response.headers.get("Content-Type", "")
-        self._events = sse.Splitter() if streams else None
-        self._request_id = request_id
-        self._keep_bytes = keep_bytes
-        self._on_list_changed = on_list_changed
-        self._body = bytearray()
-        self._found: mcp.Json = {}
-
-    @property
-    def is_complete(self) -> bool:
-        return bool(self._found)
-
-    def add(self, piece: bytes) -> bytes:
-        if self._events:
-            with contextlib.suppress(ValueError):
-                for event in self._events.feed(piece):
-                    self._take(event)
-        elif self._request_id is not None and len(self._body) < _LARGEST_ANSWER:
-            self._body += piece
-        return piece
-
-    def discard(self) -> None:
-        self._body.clear()
-
-    def response(self) -> mcp.Json:
-        return self._found or (mcp.server_message(bytes(self._body)) if self._body else {})
-
-    def outcome(self) -> Outcome:
-        if found := self.response():
-            return mcp.outcome_of(found, self._keep_bytes)
-        return NOT_SENT if 400 <= self._status < 500 else UNKNOWN
-
-    def _take(self, event: bytes) -> None:
-        if mcp.LIST_CHANGED in event:
-            self._on_list_changed()
-        if self._request_id is not None:
-            body = mcp.server_message(sse.data_of(event))
-            if body.get("id") == self._request_id and "method" not in body:
-                self._found = body

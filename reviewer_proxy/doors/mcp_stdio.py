@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from reviewer_proxy.config.model import McpSettings
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
-from reviewer_proxy.flows.execute import Executor
-from reviewer_proxy.flows.mcp_calls import McpCall, McpClient, run_call
+from reviewer_proxy.flows.execute import Executor, Release
+from reviewer_proxy.flows.mcp_calls import Inspector, McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.upstream.stdio import ServerDown, StdioServer
 from reviewer_proxy.wire import mcp
@@ -45,7 +45,7 @@ class StdioLink:
     async def answer(self, message: mcp.Message, session: Session | None) -> bytes:
         answer = b""
 
-        async def send(review_id: str = "") -> Outcome:
+        async def send(release: Release | None = None) -> Outcome:
             nonlocal answer
             try:
                 is_endless = message.method == "subscriptions/listen"
@@ -58,7 +58,9 @@ class StdioLink:
             except ServerDown as down:
                 answer = mcp.error(message.id, mcp.INTERNAL_ERROR, str(down))
                 return UNKNOWN if down.ran else NOT_SENT
-            return mcp.outcome_of(body, self._keep_bytes if session and message.call else 0)
+            inspector = Inspector(release.watch, self._keep_bytes) if release else Inspector()
+            outcome, answer = inspector.answer(answer, body)
+            return outcome
 
         if message.call is None:
             self._client.note(message)

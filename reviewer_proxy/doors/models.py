@@ -79,14 +79,16 @@ class ModelDoor:
     async def _generate(
         self, request: web.Request, upstream: Backend, outgoing: HttpRequest, exchange: Exchange
     ) -> web.StreamResponse:
-        review_id = new_id()
-        client = ClientReply(request, exchange, review_id, self._settings[upstream.name].keep_alive)
+        review_id, settings = new_id(), self._settings[upstream.name]
+        client = ClientReply(request, exchange, review_id, settings.keep_alive)
         talk = ProviderTalk(upstream, outgoing, exchange, client)
         enforced = upstream.name in self._enforced
         self._chains.recall(upstream.name, outgoing, exchange)
         try:
             session = await self._session(request, enforced)
-            generation = Generation(upstream.name, exchange, talk, session, review_id)
+            generation = self._generator.look_back(
+                Generation(upstream.name, exchange, talk, session, review_id, settings)
+            )
             if enforced:
                 answer = await self._enforce(generation, talk, client)
             else:

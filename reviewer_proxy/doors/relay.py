@@ -2,33 +2,53 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Protocol
 
 import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.doors.responses import problem
+from reviewer_proxy.doors.tool_result import add_receipt
+from reviewer_proxy.flows.execute import Release
+from reviewer_proxy.flows.watch import Watch
 from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER, Backend, BackendError, end_to_end
 from reviewer_proxy.upstream.results import ResultCopy
 from reviewer_proxy.wire.http_call import HttpRequest
 
 _LAST_BYTES_SECONDS = 0.05
+_HOLD_SECONDS = 0.5
+_STREAMED = re.compile("stream|ndjson|jsonl|-seq")
 
 
 class Watcher(Protocol):
-    """Sees a response's body go by, and says what came of the call."""
+    """Sees a response's body go by, may add a receipt to it, and says what came of the call."""
+
+    #: The largest body that is worth waiting for, to see it whole before any of it goes out.
+    hold_bytes: int
 
     @property
     def is_complete(self) -> bool:
         """Whether the agent will take what has come so far as its result."""
 
-    def add(self, piece: bytes) -> bytes: ...
+    def add(self, piece: bytes) -> bytes:
+        """Returns what may go out now."""
+
+    def rest(self) -> bytes:
+        """What `add` has kept back."""
+
+    def amend(self, headers: CIMultiDict[str], whole: bytes | None) -> bytes | None:
+        """Just before the headers go out. `whole` is the body, unless it is to be streamed."""
 
     def discard(self) -> None: ...
 
     def outcome(self) -> Outcome: ...
+
+
+Watching = Callable[[aiohttp.ClientResponse, Watch | None], Watcher]
 
 
 class Relay:
@@ -37,61 +57,88 @@ class Relay:
         request: web.Request,
         outgoing: HttpRequest,
         backend: Backend,
-        watch: Callable[[aiohttp.ClientResponse], Watcher] = ResultCopy,
+        watching: Watching = lambda response, _: ResultCopy(response),
     ) -> None:
         self._request = request
         self._outgoing = outgoing
         self._backend = backend
-        self._watch = watch
+        self._watching = watching
         self.response: web.StreamResponse | None = None
 
     async def respond(self) -> web.StreamResponse:
         """For a request that needs no review."""
-        await self.send("")
+        await self.send(None)
         assert self.response is not None
         return self.response
 
-    async def send(self, review_id: str, draft: int = 0, position: int = 0) -> Outcome:
-        reviewed = {REVIEW_ID_HEADER: review_id} if review_id else {}
+    async def send(self, release: Release | None) -> Outcome:
+        review_id, watch = (release.review_id, release.watch) if release else ("", None)
+        reviewed = CIMultiDict({REVIEW_ID_HEADER: review_id} if review_id else {})
         try:
             upstream = await self._backend.send(self._outgoing, review_id)
         except BackendError as error:
+            if watch and (receipt := watch.text_for(error.outcome)):
+                add_receipt(reviewed, receipt)
             self.response = problem(error.status, str(error), reviewed)
             return error.outcome
 
         async with upstream:
             headers = end_to_end(upstream.headers)
             headers.update(reviewed)
-            copy = self._watch(upstream)
-            if upstream.content.is_eof() and not upstream.content.exception():
-                body = copy.add(upstream.content.read_nowait())
+            watcher = self._watching(upstream, watch)
+            start = await _start_of(upstream, watcher.hold_bytes)
+            ready = watcher.add(start)
+            if upstream.content.at_eof() and not upstream.content.exception():
+                body = watcher.amend(headers, ready + watcher.rest())
+                if body != start:
+                    headers.popall("Content-Length", None)
                 self.response = web.Response(
                     status=upstream.status, reason=upstream.reason, headers=headers, body=body
                 )
             else:
+                watcher.amend(headers, None)
                 self.response = web.StreamResponse(
                     status=upstream.status, reason=upstream.reason, headers=headers
                 )
-                await self._stream(upstream, self.response, copy)
-            return copy.outcome()
+                await self._stream(upstream, self.response, watcher, ready)
+            return watcher.outcome()
 
     async def _stream(
-        self, upstream: aiohttp.ClientResponse, response: web.StreamResponse, copy: Watcher
+        self,
+        upstream: aiohttp.ClientResponse,
+        response: web.StreamResponse,
+        watcher: Watcher,
+        ready: bytes,
     ) -> None:
         try:
             await response.prepare(self._request)
-            async for piece in upstream.content.iter_any():
-                copy.add(piece)
-                if copy.is_complete:
-                    # The outcome must be known by the time the agent makes its next call.
-                    await response.write(piece + await _rest(upstream))
-                    return
-                await response.write(piece)
+            # The outcome must be known by the time the agent makes its next call.
+            while not watcher.is_complete:
+                await response.write(ready)
+                if not (piece := await upstream.content.readany()):
+                    return await response.write(watcher.rest())
+                ready = watcher.add(piece)
+            await response.write(ready + await _rest(upstream))
         except (aiohttp.ClientError, ConnectionError):
             # Ending the response in good order would pass half a body off as the whole.
-            copy.discard()
+            watcher.discard()
             if transport := self._request.transport:
                 transport.close()
+
+
+async def _start_of(upstream: aiohttp.ClientResponse, hold_bytes: int) -> bytes:
+    """The whole body, if it is here already, or is small enough and comes soon. Else its start."""
+    content, pieces = upstream.content, []
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+        if content.is_eof():
+            return content.read_nowait()
+        is_small = hold_bytes and (upstream.content_length or 0) <= hold_bytes
+        if is_small and not _STREAMED.search(upstream.content_type):
+            async with asyncio.timeout(_HOLD_SECONDS):
+                while hold_bytes >= 0 and (piece := await content.readany()):
+                    pieces.append(piece)
+                    hold_bytes -= len(piece)
+    return b"".join(pieces)
 
 
 async def _rest(upstream: aiohttp.ClientResponse) -> bytes:

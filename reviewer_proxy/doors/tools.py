@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+import aiohttp
 import msgspec
 from aiohttp import web
 
@@ -11,11 +12,13 @@ from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.doors.relay import Relay
 from reviewer_proxy.doors.requests import read_session, read_target
 from reviewer_proxy.doors.responses import rejection
+from reviewer_proxy.doors.tool_result import ToolResult
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.sessions import Sessions
+from reviewer_proxy.flows.watch import Watch
 from reviewer_proxy.upstream.backends import Backend
-from reviewer_proxy.upstream.results import ResultCopy, in_readable_encodings
+from reviewer_proxy.upstream.results import in_readable_encodings
 from reviewer_proxy.wire.http_call import read_call
 
 
@@ -49,8 +52,14 @@ class ToolDoor(msgspec.Struct, frozen=True):
             session=session,
             received=received,
         )
-        limit = self.max_result_bytes if session else 0
-        outgoing = in_readable_encodings(outgoing) if session else outgoing
-        relay = Relay(request, outgoing, backend, lambda response: ResultCopy(response, limit))
+        if session or self.executor.monitor.checks(backend.name, call, catalogue):
+            outgoing = in_readable_encodings(outgoing)
+
+        def watcher(response: aiohttp.ClientResponse, watch: Watch | None) -> ToolResult:
+            assert watch
+            limit = self.max_result_bytes
+            return ToolResult(response, limit, watch, in_body=backend.receipts_in_body)
+
+        relay = Relay(request, outgoing, backend, watcher)
         review = await self.executor.execute(proposal, relay.send)
         return rejection(review) if relay.response is None else relay.response

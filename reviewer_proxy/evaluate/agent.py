@@ -23,13 +23,15 @@ class StandIn:
             request["tools"] = msgspec.Raw(tools.data)
         self._exchange = ChatExchange(msgspec.json.encode(request))
 
-    def after(self, first: Draft, rounds: int) -> Redrafts:
+    def after(self, first: Draft, rounds: int, *, describe: bool) -> Redrafts:
         calls = [
             {"function": {"name": call.name, "arguments": call.shown.decode()}}
             for call in first.calls
         ]
         choice = {"message": {"content": first.content, "tool_calls": calls}}
-        return Redrafts(self._exchange, self, Attempt(first, [choice], {}), rounds, candidates=1)
+        return Redrafts(
+            self._exchange, self, Attempt(first, [choice], {}), rounds, 1, describe=describe
+        )
 
     async def ask(self, body: bytes, after: Attempt, *, live: bool) -> Reply:
         try:

@@ -49,6 +49,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
     models: Sequence[str] = ()
     agent: ChatModel | None = None
     rounds: int = 0
+    describe: bool = False
     concurrency: int = 1
     on_progress: Callable[[], None] = lambda: None
 
@@ -96,7 +97,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
     ) -> Tally | None:
-        source = StandIn(agent, case).after(first.draft, self.rounds)
+        source = StandIn(agent, case).after(first.draft, self.rounds, describe=self.describe)
         ruling = await self.strategies.run("progressive", source, context)
         if source.failure:
             return None

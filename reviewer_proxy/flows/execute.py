@@ -2,22 +2,36 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
-from reviewer_proxy.domain.record import Result, Review
+from reviewer_proxy.domain.record import Label, Result, Review
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
-from reviewer_proxy.telemetry.events import Answered, Forwarded
+from reviewer_proxy.flows.watch import Watch, may_write
+from reviewer_proxy.outcomes.monitor import Monitor
+from reviewer_proxy.telemetry.events import Answered, Forwarded, Inspected
 
-#: Sends one call: given the review's id, the draft's index and the call's position in it.
-Send = Callable[[str, int, int], Awaitable[Outcome]]
+
+class Release(NamedTuple):
+    """One call of a released draft."""
+
+    review_id: str
+    draft: int
+    position: int
+    watch: Watch
+
+
+Send = Callable[[Release], Awaitable[Outcome]]
 
 
 class Executor(msgspec.Struct, frozen=True):
     adviser: Adviser
+    monitor: Monitor
     #: Whether a rule over earlier calls covers this one.
     reads_history: Callable[[Call], bool]
 
@@ -35,32 +49,51 @@ class Executor(msgspec.Struct, frozen=True):
             self._answered(proposal)
             return review
 
-        calls = review.drafts[review.released].calls
+        releases = [
+            Release(review.id, review.released, position, self._watch(proposal, call))
+            for position, call in enumerate(review.drafts[review.released].calls)
+        ]
         begun = 0
         try:
             await self.adviser.secure(review, proposal)
             self._answered(proposal)
-            for position in range(len(calls)):
-                begun, started, outcome = position + 1, time.perf_counter(), UNKNOWN
+            for release in releases:
+                begun, started, outcome = begun + 1, time.perf_counter(), UNKNOWN
                 try:
-                    outcome = await send(review.id, review.released, position)
+                    outcome = await send(release)
                 finally:
-                    self._finish(proposal, review, position, outcome, time.perf_counter() - started)
+                    self._finish(review, release, outcome, time.perf_counter() - started)
         finally:
-            for position in range(begun, len(calls)):
-                self._finish(proposal, review, position, NOT_SENT, 0.0)
+            for release in releases[begun:]:
+                self._finish(review, release, NOT_SENT, 0.0)
         return review
 
-    def _finish(
-        self, proposal: Proposal, review: Review, position: int, outcome: Outcome, seconds: float
-    ) -> None:
-        result = Result(review.id, position, outcome, time.time(), seconds)
-        if review.mode == "enforce" or not self.adviser.store.is_behind:
-            self.adviser.store.add_result(result, review.session)
+    def _watch(self, proposal: Proposal, call: Call) -> Watch:
+        return Watch(self.monitor, proposal, call, self.adviser.handling(proposal, call))
+
+    def _finish(self, review: Review, release: Release, outcome: Outcome, seconds: float) -> None:
+        watch, store = release.watch, self.adviser.store
+        session = watch.proposal.session
+        if outcome.status or outcome.text is not None:
+            watch.inspect(outcome)  # If it came too late for the agent, the reviewer still sees it.
+        forgotten: dict[str, Any] = {} if session else {"text": None, "location": ""}
+        outcome = msgspec.structs.replace(outcome, receipt=watch.receipt, **forgotten)
+        result = Result(review.id, release.position, outcome, time.time(), seconds)
+        if review.mode == "enforce" or not store.is_behind:
+            store.add_result(result, review.session)
+            if outcome.is_refusal and may_write(watch.call, watch.handling):
+                store.add_label(Label(review.id, release.draft, "outcome", correct=False))
         self.adviser.emit(Forwarded(review.backend, result))
-        if proposal.session:
-            proposal.session.finish(result)
-            self.adviser.sessions.keep(proposal.session)
+
+        before = session.latest if session else None
+        recovered = bool(before and before.is_mended_by(Step(watch.call, outcome)))
+        if watch.receipt or recovered:
+            self.adviser.emit(
+                Inspected(watch.handling.label, watch.receipt, watch.shown, recovered)
+            )
+        if session:
+            session.finish(result)
+            self.adviser.sessions.keep(session)
 
     def _must_queue(self, call: Call, proposal: Proposal) -> bool:
         if not self.reads_history(call):

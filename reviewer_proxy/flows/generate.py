@@ -1,18 +1,23 @@
 """Reviews what the agent's model proposed, asks it again if need be, and says what to release."""
 
+import contextlib
 import time
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
 
+from reviewer_proxy.config.model import ModelUpstream
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.flows.hindsight import Hindsight
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.redrafts import AgentModel, Redrafts
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.knowledge.feedback import explain_withholding
 from reviewer_proxy.telemetry.events import Answered
 from reviewer_proxy.wire.models.exchange import (
+    BrokenReply,
     Ending,
     Exchange,
     Json,
@@ -40,6 +45,9 @@ class Generation(NamedTuple):
     session: Session | None
     #: Made ahead, since a stream's headers leave before its review. Further choices add a suffix.
     review_id: str
+    settings: ModelUpstream
+    #: By call id, those that were added to the request.
+    receipts: Mapping[str | None, str] = {}
 
 
 class Settled(NamedTuple):
@@ -51,7 +59,17 @@ class Settled(NamedTuple):
 
 class Generator(msgspec.Struct, frozen=True):
     adviser: Adviser
+    hindsight: Hindsight
     candidates: int
+
+    def look_back(self, generation: Generation) -> Generation:
+        """Call before the request goes to the provider. One that we cannot follow goes as it is."""
+        upstream, exchange, session = generation.upstream, generation.exchange, generation.session
+        rewrite = generation.settings.rewrite_history
+        with contextlib.suppress(BrokenReply), reading:
+            if receipts := self.hindsight.annotate(upstream, exchange, session, rewrite=rewrite):
+                return generation._replace(receipts=receipts)
+        return generation
 
     async def settle(self, generation: Generation, first: Reply) -> Settled:
         """Raises Withheld, ModelFailed or Unavailable where the client must get an error."""
@@ -62,7 +80,12 @@ class Generator(msgspec.Struct, frozen=True):
                 endings.append(Ending(attempt))
                 continue
             source = Redrafts(
-                generation.exchange, generation.model, attempt, self.adviser.rounds, self.candidates
+                generation.exchange,
+                generation.model,
+                attempt,
+                self.adviser.rounds,
+                self.candidates,
+                describe=generation.settings.rejected_drafts == "described",
             )
             endings.append(await self._settle_one(generation, source, received))
             usage = add_usage(usage, source.usage)
@@ -85,12 +108,17 @@ class Generator(msgspec.Struct, frozen=True):
             proposal.session.approvals.grant(
                 review, proposal.transcript, alternative=source.attempts[0].lane > 0
             )
-        return Ending(source.attempts[review.released], retried=bool(source.rejected))
+        attempt = source.attempts[review.released]
+        handlings = [self.adviser.handling(proposal, call) for call in attempt.draft.calls]
+        self.hindsight.expect(review, generation.exchange.call_ids(attempt), handlings)
+        return Ending(attempt, retried=bool(source.rejected))
 
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
         exchange, first, session = generation.exchange, source.attempts[0], generation.session
         with reading:
             transcript, catalogue = exchange.transcript(first), exchange.catalogue(first)
+        if generation.receipts:
+            transcript = msgspec.structs.replace(transcript, receipts=generation.receipts)
         if session:
             self.adviser.sessions.update(session, transcript, catalogue)
         return Proposal(

@@ -9,10 +9,11 @@ import msgspec
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.outcome import NOT_SENT, Outcome
-from reviewer_proxy.flows.execute import Executor
+from reviewer_proxy.domain.outcome import NOT_SENT, SHORT_RESULT, Outcome
+from reviewer_proxy.flows.execute import Executor, Release, Send
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.session import Session
+from reviewer_proxy.flows.watch import Watch
 from reviewer_proxy.knowledge.feedback import unavailable
 from reviewer_proxy.review.schema import fits
 from reviewer_proxy.upstream.stdio import own_id
@@ -91,6 +92,25 @@ class McpClient:
         self._fresh_until = started + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
 
 
+class Inspector:
+    """Reads the server's response to a request, and adds a call's receipt to it."""
+
+    def __init__(self, watch: Watch | None = None, limit: int = 0) -> None:
+        self._watch = watch
+        self.hold_bytes = limit if watch and watch.speaks else 0
+        is_wanted = watch and (watch.proposal.session or watch.checks_body)
+        self._keep_bytes = limit if is_wanted else min(limit, SHORT_RESULT)
+
+    def outcome(self, response: mcp.Json) -> Outcome:
+        return mcp.outcome_of(response, self._keep_bytes)
+
+    def answer(self, data: bytes, response: mcp.Json) -> tuple[Outcome, bytes]:
+        outcome = self.outcome(response)
+        is_result = "result" in response and outcome.text is not None
+        receipt = self._watch.text_for(outcome) if self._watch and is_result else ""
+        return outcome, mcp.with_block(data, receipt) if receipt else data
+
+
 class McpCall(msgspec.Struct, frozen=True, kw_only=True):
     server: str
     message: mcp.Message
@@ -98,8 +118,8 @@ class McpCall(msgspec.Struct, frozen=True, kw_only=True):
     session: Session | None
     needs_approval: bool = False
     ask: Ask
-    #: Given the review's id, sends the message on and relays the answer.
-    send: Callable[[str], Awaitable[Outcome]]
+    #: Sends the message on, and relays the answer.
+    send: Send
     #: May raise a Refusal, once the tool is known.
     vet: Callable[[Catalogue], None] = lambda catalogue: None
 
@@ -110,10 +130,10 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
     assert message.call
     received, sent = time.perf_counter(), False
 
-    async def send(review_id: str, draft: int, position: int) -> Outcome:
+    async def send(release: Release) -> Outcome:
         nonlocal sent
         sent = not client.cancelled.get(message.id)
-        return await made.send(review_id) if sent else NOT_SENT
+        return await made.send(release) if sent else NOT_SENT
 
     client.cancelled[message.id] = False
     try:

@@ -7,7 +7,9 @@ from typing import Protocol
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.knowledge.feedback import describe_attempt
+from reviewer_proxy.knowledge.receipts import account_of_rejection, tried
 from reviewer_proxy.wire.models.exchange import Attempt, Exchange, Json, Rejected, Reply, add_usage
+from reviewer_proxy.wire.models.notes import Note
 
 _COOLEST, _WARMEST = 0.3, 1.0
 
@@ -25,11 +27,19 @@ class AgentModel(Protocol):
 
 class Redrafts:
     def __init__(
-        self, exchange: Exchange, model: AgentModel, first: Attempt, rounds: int, candidates: int
+        self,
+        exchange: Exchange,
+        model: AgentModel,
+        first: Attempt,
+        rounds: int,
+        candidates: int,
+        *,
+        describe: bool,
     ) -> None:
         self._exchange = exchange
         self._model = model
         self._rounds = rounds
+        self._describe = describe
         self._candidates = candidates
         self.attempts = [first]
         self.rejected: list[Rejected] = []
@@ -44,7 +54,10 @@ class Redrafts:
             return last.draft
         if len(self.rejected) >= self._rounds or not self._exchange.can_follow(last):
             return None
-        self.rejected.append(Rejected(last, describe_attempt(last.draft, rejection)))
+        reports = describe_attempt(last.draft, rejection)
+        accounts = zip(last.draft.calls, map(account_of_rejection, reports), strict=True)
+        notes = [Note("", tried(call), account) for call, account in accounts]
+        self.rejected.append(Rejected(last, reports, notes if self._describe else ()))
         try:
             reply = await self._model.ask(self._exchange.retry(self.rejected), last, live=True)
         except (ModelFailed, ConnectionError, asyncio.CancelledError) as failure:

@@ -41,6 +41,8 @@ class Session:
         #: Held by a write under a rule that reads history, from its review to its result.
         self.writing = asyncio.Lock()
         self.approvals = Approvals()
+        #: The call that finished last.
+        self.latest: Step | None = None
         self._rounds = rounds
         #: Calls released to a client, which may have run them without us.
         self._advised: list[Step] = []
@@ -54,6 +56,10 @@ class Session:
     def size(self) -> int:
         source = self.transcript.source
         return self._held_bytes + self.approvals.size + (len(source.data) if source else 0)
+
+    @property
+    def uses_a_tool_door(self) -> bool:
+        return bool(self._steps or self._turns)
 
     def conversation(self, transcript: Transcript | None, door: Door) -> Conversation:
         """A snapshot, since a review may outlast the calls that follow it."""
@@ -81,7 +87,7 @@ class Session:
     def finish(self, result: Result) -> None:
         key, outcome = (result.review_id, result.position), result.outcome
         call = self._steps[key].call
-        self._steps[key] = Step(call, outcome, seen=True)
+        self._steps[key] = self.latest = Step(call, outcome, seen=True)
         self._held_bytes += len(outcome.text or "")
         if outcome.state != "failed":
             self._setbacks.clear()

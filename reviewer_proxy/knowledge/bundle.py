@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import msgspec
 
-SCORER = "scorer.json"
+SCORER, CONTRACTS = "scorer.json", "contracts.json"
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the prompts inside the package; a checkout has them beside it.

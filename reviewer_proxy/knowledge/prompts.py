@@ -114,6 +114,8 @@ def _entries(conversation: Conversation) -> Iterator[Entry]:
             told.add(message.text)
             text = f"(failed) {message.text}" if message.is_error else message.text
             yield Entry("result", text, tools.get(message.tool_call_id, ""))
+            if receipt := conversation.transcript.receipts.get(message.tool_call_id):
+                yield Entry("receipt", receipt)
         elif message.text:
             yield Entry(message.role, message.text)
         for each in message.tool_calls or ():
@@ -127,6 +129,8 @@ def _entries(conversation: Conversation) -> Iterator[Entry]:
             head = f"{call.method} {_arguments(call)}\n{status} {outcome.location}".strip()
             text = f"{head}\n{outcome.text or ''}"
             yield Entry("result", text.strip(), f"{call.name} (seen by the proxy)")
+        if outcome.receipt:
+            yield Entry("receipt", outcome.receipt.text)
 
 
 def _values(calls: list[Call]) -> list[str]:

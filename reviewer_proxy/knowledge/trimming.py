@@ -9,7 +9,7 @@ _ENTRY_OVERHEAD = 40
 
 
 class Entry(NamedTuple):
-    #: A message's role, or "call", "result" or "omitted".
+    #: A message's role, or "call", "result", "receipt" or "omitted".
     role: str
     text: str
     tool: str = ""

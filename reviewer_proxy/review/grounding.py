@@ -1,13 +1,13 @@
 """Rejects an identifier that the agent can only have made up."""
 
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.knowledge.feedback import feedback
 from reviewer_proxy.review.check import Check
 from reviewer_proxy.review.evidence import Evidence
-from reviewer_proxy.review.identifiers import LOOKING, identifiers, subject, words
+from reviewer_proxy.review.identifiers import identifiers
+from reviewer_proxy.review.lookups import lookups_of
 
 _ADVICE = "Do not guess identifiers: look it up, or ask the user for it."
 
@@ -27,18 +27,5 @@ class GroundingCheck(Check):
             return None
         problem = f"The value of `{missing.argument}` appears nowhere in the conversation"
         return self.revise(
-            feedback(problem, _ADVICE, _lookups(missing.argument, context.catalogue))
+            feedback(problem, _ADVICE, lookups_of(missing.argument, context.catalogue))
         )
-
-
-def _lookups(argument: str, catalogue: Catalogue) -> list[str]:
-    """Tools that read about the identifier's subject without needing the identifier."""
-    about = subject(argument)
-    scores = {
-        tool.name: 2 * len(about.intersection(words(tool.name)))
-        + sum(word in tool.description.lower() for word in about)
-        for tool in catalogue.tools.values()
-        if (tool.method == "GET" or LOOKING.intersection(words(tool.name)))
-        and not tool.argument(argument)
-    }
-    return sorted(filter(scores.get, scores), key=lambda tool: -scores[tool])[:3]

@@ -45,8 +45,8 @@ class Handlings:
             if entry.reviewers is None:
                 continue
             if reviewer in entry.reviewers:
-                applies = applies or _matches(glob, entry.tool) or _matches(entry.tool, glob)
-            elif _matches(glob, entry.tool) and not (entry.backend or entry.methods):
+                applies = applies or matches(glob, entry.tool) or matches(entry.tool, glob)
+            elif matches(glob, entry.tool) and not (entry.backend or entry.methods):
                 applies = False
         return applies
 
@@ -59,7 +59,7 @@ class Handlings:
         reads: bool,
         identified: bool,
     ) -> Handling:
-        named = (glob for glob in self._labels if any(_matches(n, glob) for n in names))
+        named = (glob for glob in self._labels if any(matches(n, glob) for n in names))
         settings: dict[str, Any] = {"label": names[0] if declared else next(named, OTHER)}
         if reads:
             settings["kind"] = "read"
@@ -84,9 +84,9 @@ def _selects(entry: ToolSettings, backend: str, name: str, method: str) -> bool:
     return (
         entry.backend in (None, backend)
         and (entry.methods is None or method in entry.methods)
-        and _matches(name, entry.tool)
+        and matches(name, entry.tool)
     )
 
 
-def _matches(name: str, glob: str) -> bool:
+def matches(name: str, glob: str) -> bool:
     return fnmatchcase(canonical_name(name), canonical_name(glob))

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import cel
-from cel.stdlib import STDLIB_FUNCTIONS
 
 from reviewer_proxy.config import model
 from reviewer_proxy.domain.calls import Call, canonical_name
@@ -25,8 +24,6 @@ _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
     "failed": lambda step: step.outcome.state == "failed",
     "seen": lambda step: step.seen,
 }
-_UNDEFINED = re.compile(r"Undefined variable or function: '(\w+)'")
-_RAISED = re.compile(r"BadInput: (.*)\. Check function")
 
 
 class Rule:
@@ -40,11 +37,7 @@ class Rule:
         self._reads_results = "calls" in self._reads and bool(re.search(r"\bresult\b", text))
         self._finds_results = not RESULT_FUNCTIONS.isdisjoint(condition.functions)
         self._step_fields = {name: read for name, read in _STEP_FIELDS.items() if name in text}
-        self._functions = {
-            name: function
-            for name, function in STDLIB_FUNCTIONS.items()
-            if name.rpartition(".")[2] in condition.functions
-        }
+        self._functions = condition.library_functions()
         # `c.tool == "refund"` must also find the call that was made as `/Refund`.
         self._tool_spellings = {canonical_name(text): text for text in self.reading.strings}
         if self._reads.isdisjoint(VARIABLES) and not self._finds_results:
@@ -81,11 +74,11 @@ class Rule:
         failed: dict[str, BadInput] = {}
         for name, expression in self._condition.needs.items():
             try:
-                scope.add_variable(name, _run(expression, scope, failed))
+                scope.add_variable(name, expression.run(scope, failed))
             except BadInput as error:
                 # Left undefined, it fails the rule only if no guard keeps the rule from it.
                 failed[name] = error
-        answer = _run(self._condition, scope, failed)
+        answer = self._condition.run(scope, failed)
         if not isinstance(answer, bool):
             raise BadInput("it gives neither true nor false")
         return answer
@@ -137,19 +130,3 @@ class Rule:
             if self._evaluate(cel.Context({}, self._functions)):
                 return
         raise self.fault("the condition is never true, so the rule can never match")
-
-
-def _run(expression: Expression, scope: cel.Context, failed: Mapping[str, BadInput]) -> Any:
-    try:
-        return expression.program.execute(scope)
-    except KeyError as error:
-        raise BadInput(f"it reads `{error.args[0]}`, which is missing") from None
-    except TypeError:
-        raise BadInput("a value that it reads has another type than it expects") from None
-    except Exception as error:
-        # CEL reports these two causes only as text.
-        if (undefined := _UNDEFINED.match(str(error))) and undefined[1] in failed:
-            raise failed[undefined[1]] from None
-        if raised := _RAISED.search(str(error)):
-            raise BadInput(raised[1]) from None
-        raise BadInput(f"it failed with {type(error).__name__} on these values") from None

@@ -1,17 +1,18 @@
 """A piece of CEL, which is a rule's condition or a name's value: compiled, and checked on load."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from typing import Any
 
 import cel
 from cel.stdlib import STDLIB_FUNCTIONS
 
 from reviewer_proxy.config.model import Source
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.review.rule_reading import STRING_OR_COMMENT, Reading
 from reviewer_proxy.review.rule_results import RESULT_FUNCTIONS
 
-VARIABLES = {"args", "tool", "method", "backend", "messages", "calls", "now"}
+VARIABLES = frozenset({"args", "tool", "method", "backend", "messages", "calls", "now"})
 _TYPES = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"}
 _NAMESPACES = {name.partition(".")[0] for name in STDLIB_FUNCTIONS if "." in name}
 _TAKEN = VARIABLES | _TYPES | _NAMESPACES | {"true", "false", "null", "in"}
@@ -26,11 +27,16 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _TOKEN = re.compile(
     rf"{STRING_OR_COMMENT.pattern}|\.\s*\w+|(?P<name>\w+)\b(?!\s*\()|\w+", re.DOTALL
 )
+_UNDEFINED = re.compile(r"Undefined variable or function: '(\w+)'")
+_RAISED = re.compile(r"BadInput: (.*)\. Check function")
 _BRACKETED = re.compile(r"[(\[{][^()\[\]{}]*[)\]}]")
 
 
 class Expression:
-    def __init__(self, source: Source, names: Mapping[str, "Expression"]) -> None:
+    def __init__(
+        self, source: Source, names: Mapping[str, "Expression"], known: Set[str] = VARIABLES
+    ) -> None:
+        self._known = known
         self._origin = source.origin
         try:
             self.program = cel.compile(source.text)
@@ -40,7 +46,7 @@ class Expression:
         loop_variables = Reading(source.text).loop_variables
         if hidden := sorted(loop_variables & names.keys()):
             raise self.fault(f"`{hidden[0]}` is a name in [let]; call the loop variable otherwise")
-        read = set(self.program.variables()) - (loop_variables - VARIABLES)
+        read = set(self.program.variables()) - (loop_variables - known)
 
         #: The names that it needs, each after those that it needs in turn.
         self.needs: dict[str, Expression] = {}
@@ -55,6 +61,27 @@ class Expression:
         self.reading = Reading(self.written_out)
         self._check(names)
 
+    def library_functions(self) -> dict[str, Any]:
+        """Only those that it calls, since each costs time on every evaluation."""
+        library = STDLIB_FUNCTIONS.items()
+        return {name: each for name, each in library if name.rpartition(".")[2] in self.functions}
+
+    def run(self, scope: cel.Context, failed: Mapping[str, BadInput] | None = None) -> Any:
+        """`failed` holds the names that have no value, with the cause of each."""
+        try:
+            return self.program.execute(scope)
+        except KeyError as error:
+            raise BadInput(f"it reads `{error.args[0]}`, which is missing") from None
+        except TypeError:
+            raise BadInput("a value that it reads has another type than it expects") from None
+        except Exception as error:
+            # CEL reports these two causes only as text.
+            if (undefined := _UNDEFINED.match(str(error))) and failed and undefined[1] in failed:
+                raise failed[undefined[1]] from None
+            if raised := _RAISED.search(str(error)):
+                raise BadInput(raised[1]) from None
+            raise BadInput(f"it failed with {type(error).__name__} on these values") from None
+
     def fault(self, problem: str) -> SetupError:
         return SetupError(f"{self._origin}: {problem}")
 
@@ -66,9 +93,9 @@ class Expression:
         return text if _is_one_term(text) else f"({text})"
 
     def _check(self, names: Mapping[str, "Expression"]) -> None:
-        if unknown := sorted(self.variables - VARIABLES - _TYPES - _NAMESPACES):
-            known = ", ".join([*sorted(VARIABLES), *names])
-            raise self.fault(f"unknown variable `{unknown[0]}`; here a rule can read {known}")
+        if unknown := sorted(self.variables - self._known - _TYPES - _NAMESPACES):
+            known = ", ".join([*sorted(self._known), *names])
+            raise self.fault(f"unknown variable `{unknown[0]}`; here it can read {known}")
         if unknown := sorted(name for name in self.functions - _FUNCTIONS if name[0].isalpha()):
             raise self.fault(f"unknown function `{unknown[0]}`")
         for compared in _METHOD_COMPARISON.findall(self.reading.code):

@@ -2,8 +2,9 @@
 
 import difflib
 import itertools
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import jsonschema_rs
 import msgspec
@@ -16,6 +17,8 @@ from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.knowledge.feedback import CORRECT_IT, feedback
 from reviewer_proxy.review.check import Check
+
+_V = TypeVar("_V")
 
 _MOST_ERRORS = 5
 _MOST_OPTIONS = 20
@@ -110,23 +113,35 @@ def _problems(tool: str, schema: Schema, value: Any) -> list[str]:
     validator = _validator(tool, schema.text)
     if validator is None or validator.is_valid(value):
         return []
-    return [_explain(e) for e in itertools.islice(validator.iter_errors(value), _MOST_ERRORS)]
+    errors = itertools.islice(validator.iter_errors(value), _MOST_ERRORS)
+    return [_explain(e) for e in map(innermost, errors)]
 
 
 @lru_cache(maxsize=4096)
 def _validator(tool: str, text: bytes) -> jsonschema_rs.Validator | None:
+    return compiled(jsonschema_rs.validator_for, tool, text)
+
+
+def compiled(make: Callable[..., _V], tool: str, text: bytes) -> _V | None:
     """None for a broken schema, which is the operator's problem and blocks nothing."""
     schema = msgspec.json.decode(text)
     try:
         if not isinstance(schema, dict | bool):
             raise ValueError("a schema must be an object")
-        return jsonschema_rs.validator_for(
-            schema, offline=True, validate_formats=False, mask="the value"
-        )
+        return make(schema, offline=True, validate_formats=False, mask="the value")
     except ValueError as error:
         cause = str(error).partition("\n")[0][:200]
         structlog.get_logger().warning("broken schema is not checked", tool=tool, cause=cause)
         return None
+
+
+def innermost(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    match error.kind:
+        case jsonschema_rs.ValidationErrorKind.AnyOf([[first, *_], [other]]) if (
+            other.kind.name == "type"
+        ):
+            return innermost(first)  # An optional value: the other branch only allows null.
+    return error
 
 
 def _explain(error: jsonschema_rs.ValidationError) -> str:
@@ -135,9 +150,5 @@ def _explain(error: jsonschema_rs.ValidationError) -> str:
         case jsonschema_rs.ValidationErrorKind.Enum(options):
             allowed = msgspec.json.encode(options[:_MOST_OPTIONS]).decode()
             message = f"must be one of {allowed}{' and more' if options[_MOST_OPTIONS:] else ''}"
-        case jsonschema_rs.ValidationErrorKind.AnyOf([[first, *_], [other]]) if (
-            other.kind.name == "type"
-        ):
-            return _explain(first)  # An optional value: the other branch only allows null.
     place = ".".join(map(str, error.instance_path))
     return f"`{place}` {message.removeprefix('the value ')}" if place else message

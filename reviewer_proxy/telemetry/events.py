@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from reviewer_proxy.domain.outcome import Receipt
 from reviewer_proxy.domain.record import Result, Review
 from reviewer_proxy.domain.verdict import Verdict
 
@@ -26,6 +27,16 @@ class Forwarded(msgspec.Struct, frozen=True):
     result: Result
 
 
+class Inspected(msgspec.Struct, frozen=True):
+    """A result that earned a receipt, or that mended the one before it."""
+
+    tool: str
+    receipt: Receipt | None
+    #: Whether the agent was given the receipt.
+    shown: bool
+    recovered: bool
+
+
 class ModelAsked(msgspec.Struct, frozen=True):
     role: str
     #: Why there was no usable answer, or "".
@@ -35,7 +46,7 @@ class ModelAsked(msgspec.Struct, frozen=True):
     output_tokens: int = 0
 
 
-Event = Reviewed | Answered | Forwarded | ModelAsked
+Event = Reviewed | Answered | Forwarded | Inspected | ModelAsked
 Emit = Callable[[Event], None]
 
 

@@ -4,7 +4,14 @@ from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 
-from reviewer_proxy.telemetry.events import Answered, Event, Forwarded, ModelAsked, Reviewed
+from reviewer_proxy.telemetry.events import (
+    Answered,
+    Event,
+    Forwarded,
+    Inspected,
+    ModelAsked,
+    Reviewed,
+)
 
 NAMESPACE = "reviewer_proxy"
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -22,6 +29,14 @@ class Metrics:
             "forwarded_unreviewed", "Drafts released during an outage, by opt-in.", "tool"
         )
         self._calls = self._counter("backend_calls", "Calls forwarded.", "backend", "outcome")
+        self._violations = self._counter(
+            "violations", "Results that broke a contract.", "tool", "source"
+        )
+        self._receipts = self._counter("receipts", "Receipts given to agents.", "tool", "cause")
+        self._repeats = self._counter("repeats", "Drafts stopped as exact repeats.", "tool")
+        self._recoveries = self._counter(
+            "recoveries", "Calls that worked and followed a receipt's advice.", "tool"
+        )
         self._requests = self._counter("model_requests", "Requests to models.", "role", "result")
         self._tokens = self._counter("tokens", "Tokens that models used.", "role", "type")
         self._rounds = self._histogram(
@@ -42,6 +57,9 @@ class Metrics:
                     self._decisions, tool, verdict.reviewer, verdict.decision, review.mode
                 ).inc()
                 self._review.observe(review.seconds)
+                for each in review.verdicts:
+                    if each and each.reviewer == "repeats":
+                        self._repeats.labels(tool).inc()
                 if verdict.decision != "unavailable":
                     self._rounds.observe(review.round)
                 elif review.choice is not None and review.mode == "enforce":
@@ -51,6 +69,13 @@ class Metrics:
             case Forwarded(backend, result):
                 self._series(self._calls, backend, result.outcome.state).inc()
                 self._series(self._backend, backend).observe(result.seconds)
+            case Inspected(tool, receipt, shown, recovered):
+                if receipt and receipt.cause != "error":
+                    self._violations.labels(tool, receipt.cause).inc()
+                if receipt and shown:
+                    self._receipts.labels(tool, receipt.cause).inc()
+                if recovered:
+                    self._recoveries.labels(tool).inc()
             case ModelAsked(role, failure):
                 self._requests.labels(role, "failed" if failure else "ok").inc()
                 self._tokens.labels(role, "input").inc(event.input_tokens)

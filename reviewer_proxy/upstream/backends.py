@@ -15,6 +15,7 @@ from reviewer_proxy.wire.openapi import Api, read_api
 
 SESSION_HEADER = "X-Reviewer-Session"
 REVIEW_ID_HEADER = "X-Reviewer-Review-Id"
+RECEIPT_HEADER = "X-Reviewer-Receipt"
 
 HOP_BY_HOP = {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te"}
 HOP_BY_HOP |= {"proxy-connection", "trailer", "transfer-encoding", "upgrade"}
@@ -57,6 +58,7 @@ class Backend:
         # An MCP client would follow a redirect, and so leave the proxy.
         self._refuses_redirects = isinstance(settings, model.McpServer)
         self.requires_approval = isinstance(settings, model.Backend) and settings.require_approval
+        self.receipts_in_body = isinstance(settings, model.Backend) and settings.receipts == "body"
         self._client = client
         self._timeout = aiohttp.ClientTimeout(
             total=None, sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout

@@ -1,5 +1,7 @@
 """Reads what came of a call from the backend's response."""
 
+import codecs
+
 import aiohttp
 import msgspec
 from multidict import CIMultiDict
@@ -16,27 +18,48 @@ class ResultCopy:
     """Keeps the body while it is small enough."""
 
     is_complete = False
+    hold_bytes = 0
 
     def __init__(self, response: aiohttp.ClientResponse, limit: int = 0) -> None:
         self._response = response
         self._limit = limit
         self._body = bytearray() if limit else None
+        self._outcome: Outcome | None = None
+
+    @property
+    def is_plain_utf8(self) -> bool:
+        """Whether the body's bytes are exactly those of its text."""
+        response = self._response
+        is_marked = bool(self._body and self._body.startswith(codecs.BOM_UTF8))
+        is_utf8 = (response.charset or "utf-8").lower() == "utf-8"
+        return is_utf8 and not is_marked and "Content-Encoding" not in response.headers
 
     def add(self, piece: bytes) -> bytes:
+        self._outcome = None
         if self._body is not None and len(self._body) + len(piece) <= self._limit:
             self._body += piece
         else:
             self.discard()
         return piece
 
+    def rest(self) -> bytes:
+        return b""
+
+    def amend(self, headers: CIMultiDict[str], whole: bytes | None) -> bytes | None:
+        return whole
+
     def discard(self) -> None:
-        self._body = None
+        self._body = self._outcome = None
 
     def outcome(self) -> Outcome:
+        self._outcome = self._outcome or self._read_outcome()
+        return self._outcome
+
+    def _read_outcome(self) -> Outcome:
         response = self._response
         retry_after = "Retry-After" in response.headers
         outcome = Outcome.of_response(response.method, response.status, self._text(), retry_after)
-        location = response.headers.get("Location", "").partition("?")[0] if self._limit else ""
+        location = response.headers.get("Location", "").partition("?")[0]
         if location and location.isascii():
             return msgspec.structs.replace(outcome, location=location)
         return outcome
@@ -47,7 +70,7 @@ class ResultCopy:
         encoding = self._response.headers.get("Content-Encoding", "") if self._body else ""
         try:
             body = decompress(bytes(self._body), encoding, self._limit)
-            return body.decode(self._response.charset or "utf-8-sig")
+            return body.decode(self._response.charset or "utf-8").removeprefix("\ufeff")
         except (BadInput, LookupError, ValueError):
             return None
 

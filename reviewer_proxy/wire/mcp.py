@@ -12,7 +12,7 @@ from multidict import MultiMapping
 
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.catalogue import Catalogue, Tool
+from reviewer_proxy.domain.catalogue import ANY_SUCCESS, Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.domain.schema import Schema
@@ -129,6 +129,18 @@ def rejection(message: Message, feedback: str, details: Json) -> bytes:
     )
 
 
+def with_block(response: bytes, text: str) -> bytes:
+    """A tool's result with one more content block, and all else as it came."""
+    try:
+        fields = decode(response, dict[str, msgspec.Raw])
+        result = decode(bytes(fields["result"]), dict[str, msgspec.Raw])
+        blocks = decode(bytes(result.get("content", b"[]")), list[msgspec.Raw])
+    except BadInput:
+        return response
+    content = [*blocks, {"type": "text", "text": text}]
+    return msgspec.json.encode(fields | {"result": result | {"content": content}})
+
+
 def list_request(beside: Message, request_id: str, cursor: str | None) -> bytes:
     """A `tools/list` in the name of the client that sent the other message."""
     meta = {key: beside.meta[key] for n in _ENVELOPE if (key := _META + n) in beside.meta}
@@ -169,8 +181,11 @@ def catalogue(tools: Iterable[Json], *, trust_annotations: bool) -> Catalogue:
         (t["name"], str(t.get("description") or ""), t.get("inputSchema")) for t in listed
     )
     reads = {t["name"] for t in listed if (t.get("annotations") or {}).get("readOnlyHint") is True}
+    results = {t["name"]: {ANY_SUCCESS: Schema(s)} for t in listed if (s := t.get("outputSchema"))}
     marked = {
-        name: msgspec.structs.replace(tool, reads=trust_annotations and name in reads)
+        name: msgspec.structs.replace(
+            tool, reads=trust_annotations and name in reads, results=results.get(name, {})
+        )
         for name, tool in known.tools.items()
     }
     return msgspec.structs.replace(known, tools=marked, configured=True)
@@ -179,6 +194,8 @@ def catalogue(tools: Iterable[Json], *, trust_annotations: bool) -> Catalogue:
 def outcome_of(response: Json, keep_bytes: int) -> Outcome:
     result, failure = response.get("result"), response.get("error")
     if isinstance(failure, dict):
+        if failure.get("code") == INVALID_PARAMS:
+            return Outcome.of_message(str(failure.get("message")), is_error=True)
         refused = failure.get("code") not in (INTERNAL_ERROR, -32000, -32001)
         return Outcome("failed" if refused else "unknown", None, str(failure.get("message")))
     if not isinstance(result, dict) or "task" in result or result.get("resultType") == "task":

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from reviewer_proxy.domain.calls import canonical_name
-from reviewer_proxy.domain.catalogue import Catalogue, Tool
+from reviewer_proxy.domain.catalogue import ANY_SUCCESS, Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.schema import Schema, resolve
 from reviewer_proxy.wire.openapi_schemas import standalone
@@ -161,11 +161,27 @@ def _operation(path: str, method: str, item: dict[str, Any], document: Any) -> O
 
     name = spec.get("operationId") or "_".join([method, *re.findall(r"[^\W_]+", path)])
     description = "\n".join(str(spec[key]) for key in ("summary", "description") if spec.get(key))
-    tool = Tool(
-        str(name), description, parameters, method.upper(), bodies, method in ("get", "head")
-    )
+    reads, results = method in ("get", "head"), _results(spec.get("responses") or {}, document)
+    tool = Tool(str(name), description, parameters, method.upper(), bodies, reads, results)
     needs_body = bool(body.get("required"))
     return Operation(tool, path, styled["path"], styled["query"], in_form, needs_body)
+
+
+def _results(responses: dict[str, Any], document: Any) -> dict[str, Schema]:
+    """`default` nearly always describes errors, so it counts only where no success is listed."""
+    successes = {key.upper(): each for key, each in responses.items() if key.startswith("2")}
+    results = {}
+    for status, response in (successes or {ANY_SUCCESS: responses.get("default")}).items():
+        try:
+            content = _follow(response or {}, document).get("content") or {}
+        except ValueError:
+            continue  # Review needs no result's schema, so one in another file stops nothing.
+        as_json = [(each or {}).get("schema") for media, each in content.items() if "json" in media]
+        if as_json and isinstance(schema := as_json[0], dict):
+            if len(as_json) < len(content):  # It may answer in another media type.
+                schema = {"anyOf": [schema, {"type": "string"}]}
+            results[status] = standalone(schema, document, absent="writeOnly")
+    return results
 
 
 def _described(parameter: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Turns the schemas of an OpenAPI document into self-contained JSON Schema for requests."""
+"""Turns the schemas of an OpenAPI document into self-contained JSON Schema."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ _HOLD_LIST = {*COMBINATORS, "prefixItems"}
 _HOLD_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs"}
 
 
-def standalone(node: Any, document: dict[str, Any]) -> Schema:
-    """The schema, with all that it refers to gathered under `$defs`."""
+def standalone(node: Any, document: dict[str, Any], absent: str = "readOnly") -> Schema:
+    """With all that it refers to gathered under `$defs`, and no `absent` field required."""
     names: dict[str, str] = {}
     waiting: list[str] = []
 
@@ -25,9 +25,8 @@ def standalone(node: Any, document: dict[str, Any]) -> Schema:
                 waiting.append(str(reference))
             out["$ref"] = f"#/$defs/{names[str(reference)]}"
         if isinstance(node.get("required"), list):
-            # The server fills these in, so a request need not carry them.
             view = Schema(node, document)
-            out["required"] = [n for n in node["required"] if not view.field(n).get("readOnly")]
+            out["required"] = [n for n in node["required"] if not view.field(n).get(absent)]
         return _without_draft4_forms(out)
 
     def convert_keyword(keyword: str, value: Any) -> Any:

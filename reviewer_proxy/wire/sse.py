@@ -51,3 +51,9 @@ def data_of(event: bytes) -> bytes:
 def event(data: dict[str, Any], *, named: bool = True) -> bytes:
     name = f"event: {data['type']}\n".encode() if named else b""
     return b"%sdata: %s\n\n" % (name, msgspec.json.encode(data))
+
+
+def with_data(original: bytes, data: bytes) -> bytes:
+    """The same event, with its id and name, and other data."""
+    fields = [line for line in original.splitlines() if line.startswith(_IDLE_FIELDS)]
+    return b"\n".join([*fields, *(b"data: " + line for line in data.splitlines())]) + b"\n\n"

@@ -17,13 +17,18 @@ from reviewer_proxy.wire.models.exchange import (
     StreamReader,
 )
 from reviewer_proxy.wire.models.history import GrowingLists, History
+from reviewer_proxy.wire.models.turn_forms import ChatTurns
 
 # Some servers need their reasoning back, and others refuse any field that they do not know.
 _SENT_BACK = ("content", "reasoning", "reasoning_content", "reasoning_details", "extra_content")
-_HISTORIES = GrowingLists(lambda data: History(read_transcript(data).messages, data[1:-1].strip()))
+_HISTORIES = GrowingLists(
+    lambda data: History.of(read_transcript(data).messages, encoded=data[1:-1].strip())
+)
 
 
 class ChatExchange(Exchange):
+    form = ChatTurns()
+
     @property
     def forces_call(self) -> bool:
         choice = self.get("tool_choice") or self.get("function_call")
@@ -38,6 +43,9 @@ class ChatExchange(Exchange):
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.output[0].get("finish_reason") not in ("length", "content_filter", "error")
 
+    def call_ids(self, attempt: Attempt) -> list[str]:
+        return [str(call.get("id")) for call in self.form.calls(attempt.output[0]["message"])]
+
     def transcript(self, first: Attempt) -> Transcript:
         return self.history.transcript()
 
@@ -49,7 +57,7 @@ class ChatExchange(Exchange):
         return ChatStream(after)
 
     def retry(self, rejected: Sequence[Rejected]) -> bytes:
-        turns = [message for each in rejected for message in _answered(each)]
+        turns = [message for each in rejected for message in self.as_told(_answered(each), each)]
         return self.patched(n=None, messages=self.extended("messages", turns))
 
     def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:

@@ -1,7 +1,7 @@
 """What the three model APIs have in common, as the generate flow sees them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire import sse
 from reviewer_proxy.wire.chat import decode
 from reviewer_proxy.wire.models.history import History
+from reviewer_proxy.wire.models.notes import Note, TurnForm
 
 Json = dict[str, Any]
 
@@ -63,6 +64,8 @@ class Rejected(NamedTuple):
     attempt: Attempt
     #: What to tell the model of each call.
     reports: list[str]
+    #: For each call, where the attempt is to be described and not shown.
+    notes: Sequence[Note] = ()
 
 
 class Ending(NamedTuple):
@@ -121,6 +124,7 @@ class Exchange(ABC):
     """One request from a client. Its fields stay bytes until review needs them."""
 
     keep_alive = b": reviewing\n\n"
+    form: TurnForm
 
     def __init__(self, body: bytes) -> None:
         #: What goes to the provider first.
@@ -144,6 +148,20 @@ class Exchange(ABC):
         """A list field with items appended, so that its prefix still hits the provider's cache."""
         start, more = self.raw(name)[:-1], msgspec.json.encode(items)[1:]
         return Raw(start + (b"," if items and start[1:].strip() else b"") + more)
+
+    def annotate(self, notes: Mapping[int, Note]) -> None:
+        """Changes what goes to the provider. `history` stays as the client sent it."""
+        if (given := self.raw(self.form.field)).startswith(b"["):
+            originals = decode(given, list[Raw])
+            noted = self.form.noted(decode(given, list[Json]), notes)
+            items = [originals[each] if isinstance(each, int) else each for each in noted]
+            self._fields[self.form.field] = Raw(msgspec.json.encode(items))
+            self.body = self.patched()
+
+    def as_told(self, turn: list[Json], rejected: Rejected) -> list[Json]:
+        """A rejected attempt and its answers, described if that is wanted and can be done."""
+        notes = dict(enumerate(rejected.notes, -len(rejected.notes)))
+        return [turn[i] if isinstance(i, int) else i for i in self.form.noted(turn, notes)]
 
     @cached_property
     def history(self) -> History:
@@ -194,6 +212,9 @@ class Exchange(ABC):
     @abstractmethod
     def is_finished(self, attempt: Attempt) -> bool:
         """False for a draft that failed or was cut off."""
+
+    @abstractmethod
+    def call_ids(self, attempt: Attempt) -> list[str]: ...
 
     @abstractmethod
     def transcript(self, first: Attempt) -> Transcript: ...

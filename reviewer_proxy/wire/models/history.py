@@ -7,6 +7,7 @@ import msgspec
 from cachetools import LRUCache
 
 from reviewer_proxy.domain.conversation import Message, Transcript
+from reviewer_proxy.domain.outcome import sounds_wrong
 from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.wire.chat import Definition
 
@@ -23,13 +24,22 @@ class History(msgspec.Struct, frozen=True):
     tools: Sequence[Definition] = ()
     #: False if some of it is with the provider, where the proxy cannot see it.
     whole: bool = True
+    #: Whether some result is an error. Kept here, so that only new results are looked at.
+    has_trouble: bool = False
 
     @classmethod
     def of(
-        cls, messages: Iterable[Message], tools: Iterable[Definition] = (), *, whole: bool = True
+        cls,
+        messages: Iterable[Message],
+        tools: Iterable[Definition] = (),
+        *,
+        whole: bool = True,
+        encoded: bytes | None = None,
     ) -> "History":
         listed = list(messages)
-        return cls(listed, msgspec.json.encode(listed)[1:-1], list(tools), whole)
+        has_trouble = any(m.is_error or sounds_wrong(m.text) for m in listed if m.role == "tool")
+        encoded = msgspec.json.encode(listed)[1:-1] if encoded is None else encoded
+        return cls(listed, encoded, list(tools), whole, has_trouble)
 
     def __add__(self, more: "History") -> "History":
         return History(
@@ -37,6 +47,7 @@ class History(msgspec.Struct, frozen=True):
             b",".join(filter(None, (self.encoded, more.encoded))),
             [*self.tools, *more.tools],
             self.whole and more.whole,
+            self.has_trouble or more.has_trouble,
         )
 
     def transcript(

@@ -20,6 +20,7 @@ from reviewer_proxy.wire.models.exchange import (
 )
 from reviewer_proxy.wire.models.history import GrowingLists, History
 from reviewer_proxy.wire.models.messages_stream import MessagesStream
+from reviewer_proxy.wire.models.turn_forms import MessagesTurns
 
 _HISTORIES = GrowingLists(blocks.history)
 _EXPLAINED = {"stop_reason": "end_turn", "stop_sequence": None}
@@ -36,6 +37,7 @@ class _Inputs(msgspec.Struct):
 
 class MessagesExchange(Exchange):
     keep_alive = sse.event({"type": "ping"})
+    form = MessagesTurns()
 
     def refusal(self) -> str:
         return "`thread` would keep rejected calls at the provider" if self.get("thread") else ""
@@ -53,6 +55,9 @@ class MessagesExchange(Exchange):
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.envelope.get("stop_reason") in ("end_turn", "tool_use", "stop_sequence")
 
+    def call_ids(self, attempt: Attempt) -> list[str]:
+        return [block.get("id", "") for block in filter(blocks.is_call, attempt.output)]
+
     def transcript(self, first: Attempt) -> Transcript:
         sources = blocks.hosted_sources(first) + first.unseen_sources()
         return self.history.transcript(blocks.system_messages(self.raw("system")), sources)
@@ -64,7 +69,7 @@ class MessagesExchange(Exchange):
         return MessagesStream(after)
 
     def retry(self, rejected: Sequence[Rejected]) -> bytes:
-        turns = [message for each in rejected for message in _answered(each)]
+        turns = [message for each in rejected for message in self.as_told(_answered(each), each)]
         container = rejected[-1].attempt.envelope.get("container")
         # A call made by the provider's code execution can be answered only in its container.
         asked = self.get("container")

@@ -24,6 +24,7 @@ from reviewer_proxy.wire.models.exchange import (
 )
 from reviewer_proxy.wire.models.history import GrowingLists, History
 from reviewer_proxy.wire.models.responses_stream import TERMINAL, ResponsesStream, error_event
+from reviewer_proxy.wire.models.turn_forms import ResponsesTurns
 
 # The provider has never seen an explanation that the proxy wrote, so its ids are told apart.
 _OUR_RESPONSE, _OUR_MESSAGE = "resp_rp_", "msg_rp_"
@@ -32,6 +33,8 @@ _HISTORIES = GrowingLists(lambda data: _converted(decode(data, list[Json])))
 
 
 class ResponsesExchange(Exchange):
+    form = ResponsesTurns()
+
     def __init__(self, body: bytes) -> None:
         super().__init__(body)
         conversation = self.get("conversation")
@@ -70,6 +73,9 @@ class ResponsesExchange(Exchange):
 
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.envelope.get("status") not in ("failed", "incomplete", "cancelled")
+
+    def call_ids(self, attempt: Attempt) -> list[str]:
+        return [call_id for _, call_id in items.references(attempt.output)]
 
     def transcript(self, first: Attempt) -> Transcript:
         instructions = self.get("instructions")
@@ -110,7 +116,7 @@ class ResponsesExchange(Exchange):
     def retry(self, rejected: Sequence[Rejected]) -> bytes:
         if self.conversation:  # It has stored all but the answers.
             return self.patched(input=self._answers_to(rejected[-1]))
-        turns = [item for each in rejected for item in self._answered(each)]
+        turns = [item for each in rejected for item in self.as_told(self._answered(each), each)]
         if self.raw("input").startswith(b"["):
             return self.patched(input=self.extended("input", turns))
         return self.patched(input=self._input + turns)
