@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks.faults import KNOWN
+from benchmarks.later_faults import LATER
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.figures import Tally, figures
 from reviewer_proxy.domain.outcome import Outcome
@@ -17,7 +18,7 @@ from reviewer_proxy.learn.contracts import mine
 from reviewer_proxy.outcomes.monitor import Monitor
 
 FOLDS = 5
-SETS = {"known to the miner's author": KNOWN}
+SETS = {"kinds written with the miner": KNOWN, "kinds written after it": LATER}
 
 
 def held_out(path):

@@ -26,6 +26,7 @@ class Agent:
         self.options = {"api_key": "k", "max_retries": 0} | options
         self.history = []
         self.unanswered = []
+        self.result = "ok"
 
 
 class ChatAgent(Agent):
@@ -33,7 +34,7 @@ class ChatAgent(Agent):
 
     async def say(self, text=None, **more):
         self.history += [
-            {"role": "tool", "tool_call_id": i, "content": "ok"} for i in self.unanswered
+            {"role": "tool", "tool_call_id": i, "content": self.result} for i in self.unanswered
         ]
         self.history += [{"role": "user", "content": text}] if text else []
         functions = ({"name": name, "parameters": SCHEMA, "strict": True} for name in NAMES)
@@ -63,7 +64,8 @@ class MessagesAgent(Agent):
 
     async def say(self, text=None, **more):
         content = [
-            {"type": "tool_result", "tool_use_id": i, "content": "ok"} for i in self.unanswered
+            {"type": "tool_result", "tool_use_id": i, "content": self.result}
+            for i in self.unanswered
         ]
         content += [{"type": "text", "text": text}] if text else []
         self.history.append({"role": "user", "content": content})
@@ -91,7 +93,7 @@ class ResponsesAgent(Agent):
     forced = "required"
 
     async def say(self, text=None, **more):
-        outputs = ({"call_id": i, "output": "ok"} for i in self.unanswered)
+        outputs = ({"call_id": i, "output": self.result} for i in self.unanswered)
         self.history += [{"type": "function_call_output"} | output for output in outputs]
         self.history += [{"role": "user", "content": text}] if text else []
         tools = [{"type": "function", "name": name, "parameters": SCHEMA} for name in NAMES]

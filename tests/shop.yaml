@@ -31,6 +31,18 @@ paths:
       - $ref: "#/components/parameters/OrderId"
     get:
       operationId: getOrder
+      responses:
+        200:
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [price, pin]
+                properties:
+                  price: {type: number, minimum: 0}
+                  pin: {type: string, writeOnly: true}
+                  notes: {type: object, additionalProperties: {type: string, nullable: true}}
+        default: {$ref: "errors.yaml#/Error"}
     put:
       operationId: renumber
       requestBody:

@@ -13,13 +13,19 @@ Json = dict[str, Any]
 #: is never missing, empty or negative, and what options, form or size it keeps to.
 _FEWEST_GROUPS, _FEWEST_FOR_NEVER, _FEWEST_FOR_VALUES = 2, 3, 6
 _MOST_OPTIONS, _MOST_FORMS, _MOST_FIELDS, _DEEPEST = 10, 4, 200, 8
-_HEADROOM = 10
+_HEADROOM, _FAR = 10, 10_000
 _STRAY_SHARE = 0.02
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
-_STAND_IN = (
-    r"(?i)^\s*(n/?a|null|none|nil|nan|undefined|unknown|tbd|todo|-+|\?+|\*+)\s*$"
-    r"|\[object |\[redacted|\{\{|<html|" + "\ufffd"
+#: Text that a program left in place of a value: a blank, a template, markup, or a wrong encoding.
+_DEBRIS = (
+    r"^\s*(n/?a|null|nil|nan|undefined|tbd|todo|-+|\*+)\s*$|\?\?|\[object |\[redacted"
+    r"|\{\{|\$\{|\{\w*\}|%[sd]\b|%\(|<%|</?[a-z]+>|<html|&(amp|quot|#\d+);"
+    r"|[\x00-\x08\ufffd\ufeff]|[\u00c2\u00c3\u00e2][\u0080-\u00bf\u20ac]"
 )
+_COMPLAINT = r"\b(error|exception|failed|unable to|timed out|unavailable|denied|traceback)\b"
+_TROUBLE_FIELD = "(?i)error|warning|exception|fail|partial|degraded|stale|truncat|incomplete"
+_NOTHING = [None, False, 0, "", [], {}]
+_LONGEST_LABEL = 60
 _TOKEN = re.compile(r"[^\W_]+|.", re.DOTALL)
 _IDENTIFIER = re.compile(r"\d{3}|@")
 
@@ -67,8 +73,12 @@ def _object(halves: Halves, depth: int) -> Json:
         schema["required"] = required
     elif _always(halves, bool):
         schema["minProperties"] = 1
-    if not keys and (members := _schema(_inside(halves), depth)):
-        schema["additionalProperties"] = members
+    members = _inside(halves)
+    # For the keys of a map, or else for fields too rare to have been learned one by one.
+    if others := _sound_text(_of_types(members, {"string"})) if keys else _schema(members, depth):
+        schema["additionalProperties"] = others
+    if depth == 1 and not any(re.search(_TROUBLE_FIELD, key) for key in keys):
+        schema["patternProperties"] = {_TROUBLE_FIELD: {"not": {"not": {"enum": _NOTHING}}}}
     return schema
 
 
@@ -92,21 +102,36 @@ def _string(halves: Halves, depth: int) -> Json:
         for form in (_exact_form, _loose_form):
             if (forms := _agreed(halves, form)) and len(forms) <= _MOST_FORMS:
                 return schema | {"pattern": f"^(?:{'|'.join(sorted(forms))})$"}
-    if _always(halves, lambda value: not re.search(_STAND_IN, value)):
-        schema["not"] = {"type": "string", "pattern": _STAND_IN}
-    return schema
+    return schema | _sound_text(halves)
+
+
+def _sound_text(halves: Halves) -> Json:
+    """Prose may hold anything, so this is only for short labels."""
+    if not _has_evidence(halves) or max(map(len, _values(halves))) > _LONGEST_LABEL:
+        return {}
+    texts = set(_values(halves))
+    never = [p for p in (_DEBRIS, _COMPLAINT) if not any(re.search(p, t, re.I) for t in texts)]
+    return {"not": {"type": "string", "pattern": f"(?i){'|'.join(never)}"}} if never else {}
 
 
 def _number(halves: Halves, depth: int) -> Json:
     schema: Json = {}
     if _always(halves, lambda value: value >= 0):
-        is_far_from_zero = _always(halves, lambda value: value > 3)
-        schema["exclusiveMinimum" if is_far_from_zero else "minimum"] = 0
+        schema["minimum"] = 0
+    if _always(halves, lambda value: value > 3):
+        schema["not"] = {"const": 0}
     least, most = sorted(max(each.value for each in half) for half in halves)
-    # Where two halves peak alike there is a natural scale, and far past it lies a wrong unit.
-    if schema and 0 < most <= 2 * least and _has_evidence(halves, _FEWEST_FOR_VALUES):
-        schema["maximum"] = float(f"{_HEADROOM * max(most, _HEADROOM):.1g}")
+    if _has_evidence(halves, _FEWEST_FOR_NEVER):
+        far = _FAR * max(_HEADROOM, *map(abs, _values(halves)))
+        schema = {"minimum": -_rounded(far), "maximum": _rounded(far)} | schema
+    # Where two halves peak alike there is a natural scale, and well past it lies a wrong unit.
+    if 0 < most <= 2 * least and _has_evidence(halves, _FEWEST_FOR_VALUES):
+        schema["maximum"] = _rounded(_HEADROOM * max(most, _HEADROOM))
     return schema
+
+
+def _rounded(number: float) -> float:
+    return float(f"{min(number, 1e300):.1g}")
 
 
 def _agreed(halves: Halves, trait: Callable[[Any], Hashable]) -> set[Any] | None:
