@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.faults import KNOWN
 from benchmarks.later_faults import LATER
+from benchmarks.unseen_faults import UNSEEN
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.figures import Tally, figures
 from reviewer_proxy.domain.outcome import Outcome
@@ -18,7 +19,7 @@ from reviewer_proxy.learn.contracts import mine
 from reviewer_proxy.outcomes.monitor import Monitor
 
 FOLDS = 5
-SETS = {"kinds written with the miner": KNOWN, "kinds written after it": LATER}
+SETS = {"kinds that the miner was tuned on": KNOWN | LATER, "kinds that it never saw": UNSEEN}
 
 
 def held_out(path):

@@ -1,7 +1,6 @@
 """Further faults to inject into a result, in the same form as those in faults.py.
 
-These kinds were written after the contract miner, without sight of it. The first five are
-explicit: the result says that something failed. The rest are silent.
+The first five are explicit: the result says that something failed. The rest are silent.
 """
 
 import copy

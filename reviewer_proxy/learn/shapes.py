@@ -25,7 +25,7 @@ _DEBRIS = (
 _COMPLAINT = r"\b(error|exception|failed|unable to|timed out|unavailable|denied|traceback)\b"
 _TROUBLE_FIELD = "(?i)error|warning|exception|fail|partial|degraded|stale|truncat|incomplete"
 _NOTHING = [None, False, 0, "", [], {}]
-_LONGEST_LABEL = 60
+_LONGEST_LABEL, _LONGEST_COMPARED = 60, 50
 _TOKEN = re.compile(r"[^\W_]+|.", re.DOTALL)
 _IDENTIFIER = re.compile(r"\d{3}|@")
 
@@ -88,7 +88,8 @@ def _array(halves: Halves, depth: int) -> Json:
         schema["minItems"] = 1
     several = _where(halves, lambda value: len(value) > 1)
     if _always(several, lambda value: len(set(map(msgspec.json.encode, value))) == len(value)):
-        schema["uniqueItems"] = True
+        # Comparing the items of a long list would cost more than all the other checks together.
+        schema |= {"if": {"maxItems": _LONGEST_COMPARED}, "then": {"uniqueItems": True}}
     return schema
 
 

@@ -11,7 +11,7 @@ import msgspec
 from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.schema import Schema
-from reviewer_proxy.outcomes.result import EACH, Path, Returned, named, values_at
+from reviewer_proxy.outcomes.result import Path, Returned, named, values_at
 from reviewer_proxy.outcomes.schemas import SchemaContract
 
 #: Among recoveries: those for a failure of no known kind.
@@ -34,8 +34,8 @@ class Mined(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
     def breaches(self, returned: Returned) -> Iterator[str]:
         yield from self._contract.breaches(returned)
-        value = returned.having({(*echo.path, EACH)[0] for echo in self.echoes})
         for echo in self.echoes:
+            value = returned.having(echo.path[:1] or None)
             given = scalars(values_at(returned.call.arguments, echo.argument))
             found = scalars(values_at(value, echo.path))
             if given and found and not echoes(given, found, every=echo.every):
