@@ -21,10 +21,13 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     door: Door
     backend: str
     session: str | None
+    user: str | None = None
     mode: Mode
     strategy: StrategyName
     bundle: str
     drafts: tuple[Draft, ...]
+    #: The ids of the memories and skills that the reviewer model was given.
+    lessons: tuple[str, ...] = ()
     #: The review that opened this turn, where this one is a retry.
     retry_of: str | None = None
     round: int = 1

@@ -60,6 +60,7 @@ class Store:
         row = {
             "id": review.id,
             "session": review.session,
+            "user": review.user,
             "retry_of": review.retry_of,
             "mode": review.mode,
             "decision": review.verdict and review.verdict.decision,

@@ -1,0 +1,132 @@
+"""Bundles, the gate's attempts, what is in force, and the wiki. These calls block."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.learning import SHIPPED, Attempt, Learned
+from reviewer_proxy.store.tables import attempts, bundles, changes, provenance, texts, wiki
+
+_KEYS_PER_QUERY = 500
+
+
+class InForce(NamedTuple):
+    version: str
+    #: How many erasures there have been, each of which may have taken texts from any bundle.
+    erasures: int
+
+
+def version_of(files: Mapping[str, str]) -> str:
+    content = msgspec.json.encode(files, order="sorted")
+    return hashlib.sha256(content).hexdigest()[:12] if files else SHIPPED
+
+
+class Shelf:
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+
+    def in_force(self) -> InForce:
+        with self._engine.connect() as connection:
+            promoted, erasures = _history(connection)
+        return InForce(promoted[-1], erasures)
+
+    def resolve(self, name: str) -> str:
+        """The version that a name, or the start of a version, stands for."""
+        proposed = [attempt.version for attempt in self.attempts()]
+        if name == "current":
+            return self.in_force().version
+        if name == "latest":
+            return proposed[-1] if proposed else SHIPPED
+        found = {version for version in (SHIPPED, *proposed) if version.startswith(name.lower())}
+        if len(found) != 1:
+            raise SetupError(f"{len(found)} bundles match `{name}`; `bundles list` shows them all")
+        return found.pop()
+
+    def files(self, version: str) -> dict[str, str]:
+        """Those that were learned. The rest of a bundle ships with the package."""
+        with self._engine.connect() as connection:
+            kept = connection.scalar(sa.select(bundles.c.manifest).filter_by(version=version))
+            manifest = msgspec.json.decode(kept or b"{}", type=dict[str, str])
+            keys, found = list(manifest.values()), {}
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                some = texts.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
+                found |= dict(connection.execute(sa.select(texts).where(some)).all())
+        return {name: found[key] for name, key in manifest.items() if key in found}
+
+    def owners(self, text: str) -> set[str]:
+        with self._engine.connect() as connection:
+            return set(connection.scalars(sa.select(provenance.c.owner).filter_by(key=_key(text))))
+
+    def attempts(self) -> list[Attempt]:
+        with self._engine.connect() as connection:
+            documents = connection.scalars(sa.select(attempts.c.document).order_by("number"))
+            return [msgspec.json.decode(each, type=Attempt) for each in documents]
+
+    def record(self, attempt: Attempt, files: Mapping[str, str], new: Iterable[Learned]) -> None:
+        manifest = msgspec.json.encode({name: _key(text) for name, text in files.items()})
+        with self._engine.begin() as connection:
+            _add_texts(connection, new)
+            row = {"version": attempt.version, "manifest": manifest}
+            connection.execute(insert(bundles).on_conflict_do_nothing(), row)
+            connection.execute(insert(attempts), {"document": msgspec.json.encode(attempt)})
+
+    def promote(self, version: str) -> None:
+        with self._engine.begin() as connection:
+            if _history(connection)[0][-1] != version:
+                note_change(connection, "promotion", version)
+
+    def roll_back(self) -> str:
+        with self._engine.begin() as connection:
+            promoted, _ = _history(connection)
+            if len(promoted) == 1:
+                raise SetupError("no promotion is left to roll back")
+            note_change(connection, "rollback", promoted[-2])
+        return promoted[-2]
+
+    def wiki(self) -> list[tuple[str, str]]:
+        """Each entry's page and text, oldest first."""
+        entries = sa.select(wiki.c.page, texts.c.text).join(texts, texts.c.key == wiki.c.key)
+        with self._engine.connect() as connection:
+            return [(page, text) for page, text in connection.execute(entries.order_by("number"))]
+
+    def add_to_wiki(self, entries: Sequence[tuple[str, Learned]]) -> None:
+        with self._engine.begin() as connection:
+            _add_texts(connection, (entry for _, entry in entries))
+            for page, entry in entries:
+                connection.execute(insert(wiki), {"page": page, "key": _key(entry.text)})
+
+
+def note_change(connection: sa.Connection, kind: str, version: str = "") -> None:
+    row = {"kind": kind, "version": version, "created_at": time.time()}
+    connection.execute(insert(changes), row)
+
+
+def _history(connection: sa.Connection) -> tuple[list[str], int]:
+    """The promotions that have not been rolled back, and the number of erasures."""
+    promoted, erasures = [SHIPPED], 0
+    for row in connection.execute(sa.select(changes.c.kind, changes.c.version).order_by("number")):
+        if row.kind == "promotion":
+            promoted.append(row.version)
+        elif row.kind == "rollback":
+            promoted.pop()
+        else:
+            erasures += 1
+    return promoted, erasures
+
+
+def _add_texts(connection: sa.Connection, new: Iterable[Learned]) -> None:
+    for text, owners in new:
+        key = _key(text)
+        connection.execute(insert(texts).on_conflict_do_nothing(), {"key": key, "text": text})
+        if rows := [{"key": key, "owner": owner} for owner in owners]:
+            connection.execute(insert(provenance).on_conflict_do_nothing(), rows)
+
+
+def _key(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,40 @@
+"""Imported traces. These calls block, so they are for offline commands."""
+
+import hashlib
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite import insert
+
+from reviewer_proxy.store.tables import traces
+
+_ROWS_PER_COMMIT = 200
+
+
+def add_traces(engine: sa.Engine, lines: Iterable[dict[str, Any]]) -> int:
+    """Takes lines as a case or episode file has them. Returns how many were new."""
+    rows, added = map(_row, lines), 0
+    while some := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
+        with engine.begin() as connection:
+            added += connection.execute(insert(traces).on_conflict_do_nothing(), some).rowcount
+    return added
+
+
+def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """The key and the line of each trace whose group is wanted."""
+    with engine.connect() as connection:
+        for row in connection.execute(sa.select(traces).order_by(traces.c.key)):
+            if wanted(row.group):
+                yield row.key, zlib.decompress(row.document)
+
+
+def _row(line: dict[str, Any]) -> dict[str, Any]:
+    key = hashlib.sha256(msgspec.json.encode(line, order="sorted")).hexdigest()[:32]
+    user, group = (None if line.get(n) is None else str(line[n]) for n in ("user", "group"))
+    document = zlib.compress(msgspec.json.encode(line), 1)
+    owner, group = user or group or key, group or user or key
+    return {"key": key, "owner": owner, "group": group, "document": document}
