@@ -14,7 +14,7 @@ from benchmarks.unseen_faults import UNSEEN
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.figures import Tally, figures
 from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.evaluate.traces import read_traces
+from reviewer_proxy.evaluate.datasets import read_traces
 from reviewer_proxy.learn.contracts import mine
 from reviewer_proxy.outcomes.monitor import Monitor
 

@@ -20,7 +20,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from reviewer_proxy.evaluate.traces import read_traces
+from reviewer_proxy.evaluate.datasets import read_traces
 from reviewer_proxy.knowledge.receipts import account_of_failure, failure_receipt, tried
 from reviewer_proxy.learn.contracts import mine
 from reviewer_proxy.outcomes.monitor import Monitor
@@ -69,7 +69,7 @@ def conditions(turn, step, tools):
     def rendered(note):
         exchange = ChatExchange(json.dumps({"messages": turn}).encode())
         exchange.annotate({-1: note})
-        return exchange.get("messages")
+        return json.loads(exchange.body)["messages"]
 
     found = {"no receipt": turn, "erased": []}
     for suffix, named in (("", ()), (" + list", tools)):

@@ -22,7 +22,7 @@ from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.conversation import Conversation, Transcript
 from reviewer_proxy.evaluate.datasets import read_cases
-from reviewer_proxy.knowledge.bundle import SCORER, shipped_bundle
+from reviewer_proxy.knowledge.bundle import SCORER, shipped_files
 from reviewer_proxy.learn.scorer import train
 from reviewer_proxy.review.scorer.weights import Weights
 from reviewer_proxy.upstream.chat_completions import reply_body
@@ -56,7 +56,8 @@ class Meter:
 
 async def simulate(config, episodes, totals):
     meter = Meter()
-    async with app.open_reviewers(config, cache=meter) as (chain, _, handlings, *_):
+    async with app.open_reviewers(config, cache=meter) as reviewers:
+        chain, handlings = reviewers.current.chain, reviewers.current.handlings
         for episode in episodes:
             tools = json.dumps(episode["tools"]).encode()
             messages = read_transcript(json.dumps(episode["messages"]).encode()).messages
@@ -105,7 +106,7 @@ async def main(data):
 
     samples = await inspect(case for file in files for case in read_cases(file))
     groups = sorted({episode["group"] for episode in episodes})
-    shipped = Weights.parse(shipped_bundle().files[SCORER], SCORER)
+    shipped = Weights.parse(shipped_files()[SCORER], SCORER)
     for held_out in (set(groups[::2]), set(groups[1::2])):
         weights, trials = train([s for s in samples if s.case.group not in held_out], shipped)
         print(*trials)

@@ -50,25 +50,23 @@ def configured(weights, folder, **settings):
 async def inspect(cases):
     encode = cache(Encoder(UNTRAINED.encoder))
     async with app.open_reviewers(Config()) as reviewers:
-        found = [
-            await sample_of(case, reviewers.chain, reviewers.handlings, encode) for case in cases
-        ]
+        found = [await sample_of(case, reviewers.current, encode) for case in cases]
     return list(filter(None, found))
 
 
 async def replay(config, cases, **options):
-    async with app.open_reviewers(config) as (chain, strategies, handlings, *_):
-        replayer = Replayer(chain=chain, strategies=strategies, handlings=handlings, **options)
-        return await replayer.run(cases)
+    async with app.open_reviewers(config) as reviewers:
+        return await Replayer(reviewing=reviewers.current, **options).run(cases)
 
 
 async def timed(config, cases):
     """Milliseconds for a new request: with tools never seen before, and then with known ones."""
-    async with app.open_reviewers(config) as (chain, _, handlings, *_):
+    async with app.open_reviewers(config) as reviewers:
+        chain, handlings = reviewers.current.chain, reviewers.current.handlings
         times = {True: [], False: []}
         seen = set()
         for case in cases:
-            context = handlings.context(case.conversation, case.catalogue)
+            context = case.context(handlings)
             started = time.perf_counter()
             if await chain.scorer.review(case.drafts[0].draft, context):
                 times[case.catalogue.source.data in seen].append(time.perf_counter() - started)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import os
 import signal
@@ -33,11 +34,13 @@ from reviewer_proxy.doors.tools import ToolDoor
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
+from reviewer_proxy.flows.briefing import Briefings
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.generate import Generator
 from reviewer_proxy.flows.hindsight import Hindsight
+from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER, Bundle, shipped_bundle
+from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER, Bundle, shipped_files
 from reviewer_proxy.knowledge.prompts import PromptRenderer
 from reviewer_proxy.outcomes.mined import parse_mined
 from reviewer_proxy.outcomes.monitor import Monitor
@@ -60,14 +63,6 @@ from reviewer_proxy.upstream.offline import CachedModel
 
 _BACKGROUND_GRACE_SECONDS = 5
 _BASIC_ENVIRONMENT = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
-
-
-class Reviewers(NamedTuple):
-    chain: Chain
-    strategies: Strategies
-    handlings: Handlings
-    bundle: Bundle
-    reads_history: Callable[[Call], bool]
 
 
 class Upstreams(NamedTuple):
@@ -136,7 +131,7 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
         adviser, sessions, server = executor.adviser, executor.adviser.sessions, config.server
         mcp_door = _open_mcp_door(config, mcp_servers, executor, stack)
         generator = Generator(
-            adviser, Hindsight(adviser, executor.monitor), config.review.candidates
+            adviser, Hindsight(adviser), Briefings(reviewers), config.review.candidates
         )
         routes = [
             *ToolDoor(backends, sessions, executor, server.max_result_bytes).routes(),
@@ -146,7 +141,7 @@ async def running(config: Config) -> AsyncIterator[Addresses]:
             *mcp_door.routes(),
             *HookDoor(adviser).routes(),
         ]
-        admin_routes = AdminApi(adviser.store, metrics).routes()
+        admin_routes = AdminApi(adviser.store, metrics, reviewers).routes()
         admin = await stack.enter_async_context(
             listen(admin_routes, server.admin_host, server.admin_port, server.max_body_bytes)
         )
@@ -164,17 +159,20 @@ async def _open_executor(
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(contextlib.aclosing(Store(config.store.path)))
         adviser = Adviser(
-            strategies=reviewers.strategies,
-            handlings=reviewers.handlings,
+            reviewers=reviewers,
+            handlings=reviewers.current.handlings,
             rounds=config.review.rounds,
-            bundle=reviewers.bundle.version,
             sessions=Sessions(store, config.review.rounds),
             store=store,
-            auditor=await _open_auditor(config, reviewers.bundle, store, emit, stack),
+            auditor=await _open_auditor(config, reviewers.current.bundle, store, emit, stack),
             background=_open_background(stack),
             emit=emit,
         )
-        yield Executor(adviser, open_monitor(config, reviewers.bundle), reviewers.reads_history)
+        # Only now, so that the judge keeps to the shipped prompts and measures what is learned.
+        await reviewers.refresh(store.shelf)
+        reviewers.forgetters += [adviser.sessions.forget, store.forget_chunks]
+        stack.callback(asyncio.create_task(reviewers.follow(store.shelf)).cancel)
+        yield Executor(adviser)
 
 
 def _open_mcp_door(
@@ -235,42 +233,50 @@ async def open_reviewers(
         checks.append(rules)
         reads_history = rules.reads_history
 
-    bundle, review = _open_bundle(config), config.review
+    review, handlings = config.review, Handlings(config)
+    named = {SCORER: config.scorer.weights, CONTRACTS: review.mined_contracts}
+    base = Bundle(shipped_files() | {name: read_text(path) for name, path in named.items() if path})
     # Work that resumes from a cache must audit the same reads each time.
-    scorer = _open_scorer(config, bundle, b"" if cache else os.urandom(16))
+    scorer_under = _scorers(config, b"" if cache else os.urandom(16))
     async with contextlib.AsyncExitStack() as stack:
-        model = None
+        client = None
         if config.reviewer:
-            client = await _open_cached(config.reviewer, "reviewer", emit, cache, stack)
-            prompts = PromptRenderer(bundle, review.policy, review.prompt_chars)
-            model = ModelReviewer(client, prompts)
-        chain = Chain(checks, scorer, model)
-        yield Reviewers(
-            chain, Strategies(chain, review.candidates), Handlings(config), bundle, reads_history
-        )
+            client = await open_cached(config.reviewer, "reviewer", emit, cache, stack)
+
+        def under(bundle: Bundle) -> Reviewing:
+            prompts = PromptRenderer(
+                bundle, review.policy, review.prompt_chars, review.lesson_tokens
+            )
+            chain = Chain(
+                checks, scorer_under(bundle), ModelReviewer(client, prompts) if client else None
+            )
+            mined = parse_mined(bundle.files.get(CONTRACTS, "{}"), review.mined_contracts)
+            strategies, monitor = (
+                Strategies(chain, review.candidates),
+                Monitor(config.contracts, mined),
+            )
+            return Reviewing(bundle, prompts, chain, strategies, monitor, handlings)
+
+        yield Reviewers(under, base, reads_history)
 
 
-def _open_bundle(config: Config) -> Bundle:
-    named = {SCORER: config.scorer.weights, CONTRACTS: config.review.mined_contracts}
-    own = {name: read_text(path) for name, path in named.items() if path}
-    return Bundle({**shipped_bundle().files, **own})
-
-
-def open_monitor(config: Config, bundle: Bundle) -> Monitor:
-    mined = parse_mined(bundle.files.get(CONTRACTS, "{}"), config.review.mined_contracts)
-    return Monitor(config.contracts, mined)
-
-
-def _open_scorer(config: Config, bundle: Bundle, salt: bytes) -> Scorer | None:
+def _scorers(config: Config, salt: bytes) -> Callable[[Bundle], Scorer | None]:
     settings = config.scorer
     if not settings.enabled:
-        return None
+        return lambda bundle: None
     with needing_extra("scorer"):
         from reviewer_proxy.review.scorer.encoder import Encoder
         from reviewer_proxy.review.scorer.scorer import LocalScorer
 
+    open_encoder = functools.cache(Encoder)
+
+    def scorer_under(bundle: Bundle) -> Scorer:
         weights = Weights.parse(bundle.files[SCORER], settings.weights)
-        return LocalScorer(weights, Encoder(settings.encoder or weights.encoder), settings, salt)
+        return LocalScorer(
+            weights, open_encoder(settings.encoder or weights.encoder), settings, salt
+        )
+
+    return scorer_under
 
 
 async def _open_auditor(
@@ -289,7 +295,7 @@ async def _open_auditor(
     return Auditor(judge, prompts, config.judge.sample, store, _open_background(stack))
 
 
-async def _open_cached(
+async def open_cached(
     settings: Model, role: str, emit: Emit, cache: Cache | None, stack: contextlib.AsyncExitStack
 ) -> Asker:
     if cache and cache.requests:

@@ -64,8 +64,8 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
         if config.reviewer is None:
             yield Finding("reviewer", True, "no model is configured: checks only")
         # Without the operator's policy, which might well forbid these made-up tools.
-        prompts = PromptRenderer(reviewers.bundle, "", config.review.prompt_chars)
-        context = reviewers.handlings.context(
+        prompts = PromptRenderer(reviewers.current.bundle, "", config.review.prompt_chars)
+        context = reviewers.current.handlings.context(
             Conversation(Transcript([_REQUEST])), read_catalogue(msgspec.json.encode(_TOOLS))
         )
         fallback = config.reviewer.fallback if config.reviewer else None

@@ -175,7 +175,7 @@ KEYWORDS = st.sampled_from(["type", "enum", "default", "description", "items", "
 def reviewers():
     async def opened():
         async with app.open_reviewers(Config(scorer={"enabled": True})) as reviewers:
-            return reviewers
+            return reviewers.current
 
     return asyncio.run(opened())
 

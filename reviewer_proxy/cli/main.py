@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from reviewer_proxy.cli import offline
+from reviewer_proxy.cli import bundles, learning, offline
 from reviewer_proxy.cli.common import FILE, config_option, load, run
 from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.errors import SetupError
@@ -19,7 +19,10 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[offline.evaluate, offline.learn])
+@click.group(
+    cls=_Commands,
+    commands=[offline.evaluate, learning.learn, learning.optimize, bundles.bundles, bundles.erase_],
+)
 @click.version_option(package_name="reviewer-proxy")
 def main() -> None:
     """Review an AI agent's tool calls, and forward only the approved ones."""

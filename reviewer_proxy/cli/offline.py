@@ -1,4 +1,4 @@
-"""The commands that work on recorded traffic."""
+"""The `eval` command."""
 
 from pathlib import Path
 from typing import Any
@@ -7,15 +7,19 @@ import click
 
 from reviewer_proxy.cli.batch import with_cache
 from reviewer_proxy.cli.common import FILE, NEW_FILE, config_option, load, run
-from reviewer_proxy.domain.errors import needing_extra
 
 _SHARE = click.FloatRange(0, 1)
 
 
 @click.command("eval")
-@click.argument("files", nargs=-1, required=True, type=FILE)
+@click.argument("files", nargs=-1, type=FILE)
 @config_option
 @click.option("--against", type=FILE, help="A second config, to show side by side.")
+@click.option("--bundle", default="current", help="A bundle's version, in place of that in force.")
+@click.option("--against-bundle", help="A second bundle, to show side by side.")
+@click.option(
+    "--sample", type=click.IntRange(2), help="Draw this many turns, up to half of them wrong."
+)
 @click.option(
     "--strategy",
     type=click.Choice(["progressive", "select", "grade"]),
@@ -40,44 +44,25 @@ _SHARE = click.FloatRange(0, 1)
 @click.option("--max-harmfulness", type=_SHARE, help="Exit 1 if harmfulness is higher.")
 @with_cache
 def evaluate(
-    files: tuple[Path, ...], config: Path | None, against: Path | None, **options: Any
+    files: tuple[Path, ...],
+    config: Path | None,
+    against: Path | None,
+    bundle: str,
+    against_bundle: str | None,
+    **options: Any,
 ) -> None:
-    """Replay labelled cases and episodes through the review chain."""
-    from reviewer_proxy.cli.evaluate import Evaluation
+    """Replay labelled FILES, or else the store's test split, through the review chain."""
+    from reviewer_proxy.cli.evaluate import Evaluation, Side
     from reviewer_proxy.evaluate.report import Thresholds
 
-    configs = {str(config or "defaults"): load(config)}
-    if against:
-        configs[str(against)] = load(against)
+    sides = [(config, bundle)]
+    if against or against_bundle:
+        sides.append((against or config, against_bundle or bundle))
+    names = (f"{path or 'defaults'} {version}".removesuffix(" current") for path, version in sides)
+    configs = {
+        name: Side(load(p), version) for name, (p, version) in zip(names, sides, strict=True)
+    }
     thresholds = Thresholds(*map(options.pop, Thresholds._fields))
     evaluation = Evaluation(list(dict.fromkeys(files)), **options)
     if failures := run(evaluation.run(configs, thresholds)):
         raise click.ClickException("\n".join(failures))
-
-
-@click.group()
-def learn() -> None:
-    """Learn from labelled traffic."""
-
-
-@learn.command()
-@click.argument("files", nargs=-1, type=FILE)
-@config_option
-@click.option("--out", type=NEW_FILE, default="scorer.json", help="Where to write the weights.")
-def scorer(files: tuple[Path, ...], config: Path | None, out: Path) -> None:
-    """Retrain the scorer on the store's labels and model verdicts, and on labelled FILES."""
-    with needing_extra("scorer"):
-        from reviewer_proxy.cli.learn_scorer import learn_scorer
-
-    run(learn_scorer(load(config), files, out))
-
-
-@learn.command()
-@click.argument("files", nargs=-1, type=FILE)
-@config_option
-@click.option("--out", type=NEW_FILE, default="contracts.json", help="Where to write them.")
-def contracts(files: tuple[Path, ...], config: Path | None, out: Path) -> None:
-    """Mine contracts and recoveries from the store's sessions, and from the episodes in FILES."""
-    from reviewer_proxy.cli.learn_contracts import learn_contracts
-
-    run(learn_contracts(load(config), files, out))

@@ -137,6 +137,17 @@ class Judge(Model):
     sample: Annotated[float, Field(gt=0, le=1)] = 0.05
 
 
+class Teacher(Model):
+    timeout: Seconds = 300
+    concurrency: Count = 4
+
+
+class Learn(Section):
+    gate_turns: Annotated[int, Field(ge=30)] = 200
+    max_added_harm: Share = 0.005
+    promote: bool = True
+
+
 class Agent(Model):
     """Stands in for the agent's own model where an offline command needs a new draft."""
 
@@ -167,6 +178,7 @@ class Review(Section):
     policy: str = ""
     policy_file: File | None = None
     prompt_chars: Annotated[int, Field(ge=2000)] = 60_000
+    lesson_tokens: Annotated[int, Field(ge=0)] = 2000
     rule_files: list[File] = []
     mined_contracts: File | None = None
     tools: list[ToolSettings] = []
@@ -197,6 +209,7 @@ class ModelUpstream(Section):
     relay: list[Text] = []
     rejected_drafts: RejectedDrafts = "verbatim"
     rewrite_history: bool = False
+    lessons: bool = False
 
 
 class McpSettings(Section):
@@ -315,6 +328,8 @@ class Config(RuleFile):
     reviewer: ReviewerModel | None = None
     judge: Judge | None = None
     agent: Agent | None = None
+    teacher: Teacher | None = None
+    learn: Learn = Learn()
     review: Review = Review()
     scorer: Scorer = Scorer()
     tools: dict[BackendName, Backend] = {}
@@ -329,9 +344,21 @@ class Config(RuleFile):
         return "scorer" if self.scorer.enabled else "checks only"
 
     @property
+    def teaching_model(self) -> Model | None:
+        """A reviewer's short deadline would not do for the teacher's long answers."""
+        stand_in = self.judge or self.reviewer
+        patient = {"timeout": Teacher.model_fields["timeout"].default}
+        return self.teacher or (stand_in and stand_in.model_copy(update=patient))
+
+    def without_models(self) -> Self:
+        return self.model_copy(update=dict.fromkeys(("reviewer", "judge", "agent", "teacher")))
+
+    @property
     def all_models(self) -> list[Model]:
         fallback = self.reviewer and self.reviewer.fallback
-        return [each for each in (self.reviewer, fallback, self.judge, self.agent) if each]
+        return [
+            each for each in (self.reviewer, fallback, self.judge, self.agent, self.teacher) if each
+        ]
 
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:

@@ -42,6 +42,7 @@ class Context(msgspec.Struct, frozen=True):
     #: What a model door said of this very draft, and whether the door takes no others.
     approval: Verdict | None = None
     needs_approval: bool = False
+    user: str | None = None
 
 
 class Reviewer(Protocol):

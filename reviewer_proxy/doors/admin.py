@@ -1,4 +1,4 @@
-"""The admin port: metrics, records and labels."""
+"""The admin port: metrics, records, labels, outcomes and erasure."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from reviewer_proxy.domain.errors import BadInput, Unavailable
 from reviewer_proxy.domain.record import Label, Source
 from reviewer_proxy.doors.requests import read_json
 from reviewer_proxy.doors.responses import json_response
+from reviewer_proxy.flows.reviewing import Reviewers
 from reviewer_proxy.store.documents import review_fields
 from reviewer_proxy.store.records import Record, Store
 from reviewer_proxy.telemetry.figure_gauges import figure_gauges
@@ -25,15 +26,25 @@ class _LabelBody(msgspec.Struct, forbid_unknown_fields=True):
     note: str = ""
 
 
+class _OutcomeBody(msgspec.Struct, forbid_unknown_fields=True):
+    session: str
+    passed: bool | None = None
+    feedback: Annotated[str, msgspec.Meta(max_length=10_000)] = ""
+    user: str | None = None
+
+
 class AdminApi(msgspec.Struct, frozen=True):
     store: Store
     metrics: Metrics
+    reviewers: Reviewers
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/metrics", self.scrape),
             web.get("/v1/reviews/{id}", self.show),
             web.post("/v1/labels", self.label),
+            web.post("/v1/outcomes", self.outcome),
+            web.delete("/v1/users/{user:.+}", self.erase),
         ]
 
     async def scrape(self, request: web.Request) -> web.Response:
@@ -70,6 +81,21 @@ class AdminApi(msgspec.Struct, frozen=True):
         self.store.add_label(label)
         await self.store.sync()
         return json_response(label)
+
+    async def outcome(self, request: web.Request) -> web.Response:
+        body = await read_json(request, _OutcomeBody)
+        if body.passed is None and not body.feedback:
+            raise BadInput("an outcome needs `passed`, `feedback` or both")
+        if not (await self.store.session(body.session)).reviews:
+            raise web.HTTPNotFound(text="There is no review in that session.")
+        self.store.add_outcome(body.session, body.user, body.passed, body.feedback)
+        await self.store.sync()
+        return json_response(body)
+
+    async def erase(self, request: web.Request) -> web.Response:
+        erased = await self.store.erase(request.match_info["user"])
+        await self.reviewers.refresh(self.store.shelf)
+        return json_response(erased._asdict())
 
     async def _find(self, review_id: str) -> Record:
         if record := await self.store.record(review_id):

@@ -11,7 +11,7 @@ from yarl import URL
 from reviewer_proxy.config.model import McpServer
 from reviewer_proxy.doors.mcp_bridge import Bridge
 from reviewer_proxy.doors.mcp_remote import Remote
-from reviewer_proxy.doors.requests import find_backend, read_plain_bytes, read_session
+from reviewer_proxy.doors.requests import find_backend, join_session, read_plain_bytes, read_session
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.wire import mcp
@@ -70,7 +70,7 @@ class McpDoor:
         if given := request.headers.get(mcp.SESSION_HEADER):
             # Hashed, since the id itself lets its holder into the session.
             digest = hashlib.sha256(ascii(given).encode()).hexdigest()[:32]
-            return await self._sessions.get(f"mcp:{name}:{digest}")
+            return await join_session(request, self._sessions, f"mcp:{name}:{digest}")
         return None
 
     def _refuse_web_pages(self, request: web.Request, settings: McpServer) -> None:

@@ -13,6 +13,7 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.doors.mcp_answer import McpAnswer
 from reviewer_proxy.doors.relay import Relay
+from reviewer_proxy.doors.requests import read_user
 from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.mcp_calls import Inspector, McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
@@ -57,6 +58,7 @@ class Remote:
             message=message,
             client=client,
             session=session,
+            user=read_user(request),
             needs_approval=self._settings.require_approval,
             ask=lambda own: self._ask(request, own),
             send=relay.send,

@@ -14,7 +14,7 @@ from reviewer_proxy.domain.record import new_id
 from reviewer_proxy.doors.model_client import ClientReply, ProviderError
 from reviewer_proxy.doors.model_upstream import ProviderTalk
 from reviewer_proxy.doors.relay import Relay
-from reviewer_proxy.doors.requests import read_session, read_target
+from reviewer_proxy.doors.requests import read_session, read_target, read_user
 from reviewer_proxy.flows.generate import Generation, Generator, Settled, Withheld
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.knowledge.feedback import unavailable
@@ -46,6 +46,7 @@ class ModelDoor:
         self._limits = {name: each.max_body_bytes for name, each in settings.items()}
         self._enforced = set(filter(generator.adviser.handlings.enforces_some_tool, settings))
         self._chains = Chains()
+        generator.adviser.reviewers.forgetters.append(self._chains.forget)
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", r"/models/{rest:[\s\S]*}", self.handle)]
@@ -86,8 +87,11 @@ class ModelDoor:
         self._chains.recall(upstream.name, outgoing, exchange)
         try:
             session = await self._session(request, enforced)
-            generation = self._generator.look_back(
-                Generation(upstream.name, exchange, talk, session, review_id, settings)
+            generation = self._generator.prepare(
+                Generation(
+                    upstream.name, exchange, talk, session, review_id, settings, read_user(request)
+                ),
+                enforced=enforced,
             )
             if enforced:
                 answer = await self._enforce(generation, talk, client)

@@ -10,7 +10,7 @@ from aiohttp import web
 from reviewer_proxy.domain.errors import BadInput, TooLarge
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend
+from reviewer_proxy.upstream.backends import SESSION_HEADER, USER_HEADER, Backend
 from reviewer_proxy.wire import bodies, chat
 from reviewer_proxy.wire.http_call import HttpRequest
 
@@ -67,7 +67,22 @@ async def read_json(request: web.Request, shape: type[_T]) -> _T:
 
 async def read_session(request: web.Request, sessions: Sessions) -> Session | None:
     named = request.headers.get(SESSION_HEADER)
-    return await sessions.get(session_id(named)) if named else None
+    return await join_session(request, sessions, session_id(named)) if named else None
+
+
+async def join_session(request: web.Request, sessions: Sessions, name: str) -> Session:
+    session, user = await sessions.get(name), read_user(request)
+    if user and session.user not in (None, user):
+        raise BadInput(f"this session belongs to another {USER_HEADER}")
+    session.user = user or session.user
+    return session
+
+
+def read_user(request: web.Request) -> str | None:
+    user = request.headers.get(USER_HEADER)
+    if user and not _SESSION_ID.fullmatch(user):
+        raise BadInput("a user id is 1 to 256 printable ASCII characters")
+    return user or None
 
 
 def session_id(text: str) -> str:

@@ -8,7 +8,7 @@ from aiohttp import web
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.record import Door
-from reviewer_proxy.doors.requests import read_json, read_session, session_id
+from reviewer_proxy.doors.requests import read_json, read_session, read_user, session_id
 from reviewer_proxy.doors.responses import answer, json_response
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
@@ -54,6 +54,7 @@ async def propose(
         drafts=tuple(candidate.as_draft() for candidate in body.proposed()),
         catalogue=body.catalogue() or (session.catalogue if session else NO_CATALOGUE),
         session=session,
+        user=read_user(request),
         transcript=body.transcript(),
         received=received,
     )

@@ -10,7 +10,7 @@ from aiohttp import web
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.doors.relay import Relay
-from reviewer_proxy.doors.requests import read_session, read_target
+from reviewer_proxy.doors.requests import read_session, read_target, read_user
 from reviewer_proxy.doors.responses import rejection
 from reviewer_proxy.doors.tool_result import ToolResult
 from reviewer_proxy.flows.execute import Executor
@@ -50,6 +50,7 @@ class ToolDoor(msgspec.Struct, frozen=True):
             drafts=(Draft((call,)),),
             catalogue=catalogue,
             session=session,
+            user=read_user(request),
             received=received,
         )
         if session or self.executor.monitor.checks(backend.name, call, catalogue):

@@ -21,7 +21,7 @@ class StandIn:
         request: dict[str, Any] = {"messages": case.conversation.transcript.messages}
         if tools := case.catalogue.source:
             request["tools"] = msgspec.Raw(tools.data)
-        self._exchange = ChatExchange(msgspec.json.encode(request))
+        self.exchange = ChatExchange(msgspec.json.encode(request))
 
     def after(self, first: Draft, rounds: int, *, describe: bool) -> Redrafts:
         calls = [
@@ -30,8 +30,13 @@ class StandIn:
         ]
         choice = {"message": {"content": first.content, "tool_calls": calls}}
         return Redrafts(
-            self._exchange, self, Attempt(first, [choice], {}), rounds, 1, describe=describe
+            self.exchange, self, Attempt(first, [choice], {}), rounds, 1, describe=describe
         )
+
+    async def draft(self, **options: Any) -> Draft:
+        """A first draft. Raises Unavailable."""
+        request = msgspec.json.decode(self.exchange.body) | options
+        return (await self._model.complete(request, self._read)).attempts[0].draft
 
     async def ask(self, body: bytes, after: Attempt, *, live: bool) -> Reply:
         try:
@@ -41,9 +46,9 @@ class StandIn:
 
     def _read(self, body: bytes) -> Reply:
         try:
-            reply = self._exchange.read(body)
+            reply = self.exchange.read(body)
         except BrokenReply as error:
             raise Unavailable(f"its reply cannot be read: {error}") from None
-        if not (reply.attempts and self._exchange.is_finished(reply.attempts[0])):
+        if not (reply.attempts and self.exchange.is_finished(reply.attempts[0])):
             raise Unavailable("its reply holds no finished draft")
         return reply

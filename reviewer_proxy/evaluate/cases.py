@@ -7,7 +7,8 @@ import msgspec
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
-from reviewer_proxy.domain.reviewer import Kind
+from reviewer_proxy.domain.reviewer import Context, Kind
+from reviewer_proxy.review.handling import Handlings
 
 
 class Labelled(NamedTuple):
@@ -18,6 +19,8 @@ class Labelled(NamedTuple):
     error: str = ""
     #: How far the label can be trusted, from 0 to 1.
     trust: float = 1.0
+    #: The objection that the model made, where this label overrules it.
+    overruled: str = ""
 
 
 class AcceptedCall(msgspec.Struct, frozen=True):
@@ -38,3 +41,7 @@ class Case(NamedTuple):
     #: Whether the call is a read or a write, where the data says.
     kind: Kind | None = None
     backend: str = ""
+    user: str | None = None
+
+    def context(self, handlings: Handlings) -> Context:
+        return handlings.context(self.conversation, self.catalogue, self.backend, self.user)

@@ -1,6 +1,7 @@
-"""Reads labelled drafts from JSON Lines files of cases and of episodes."""
+"""Reads traces and their labelled drafts from JSON Lines files of cases and of episodes."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Mess
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.reviewer import Kind
 from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled
+from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.wire import chat
 
 _KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
@@ -34,6 +36,9 @@ class _CallLabel(msgspec.Struct):
 class _Line(chat.ConversationBody):
     id: str | int | None = None
     group: str | int | None = None
+    user: str | int | None = None
+    passed: bool | None = None
+    feedback: str | None = None
     drafts: list[_LabelledDraft] | None = None
     labels: list[_CallLabel] | None = None
 
@@ -44,20 +49,51 @@ class _AnsweredLine(_Line):
 
 def read_cases(path: Path, *, with_accepted: bool = False) -> Iterator[Case]:
     """Each labelled call of an episode is a case of its own."""
-    shape = _AnsweredLine if with_accepted else _Line
     for place, text in read_lines(path):
-        try:
-            yield from _cases(chat.decode(text.encode(), shape, "the line"), place)
-        except BadInput as error:
-            raise SetupError(f"{place}: {error}") from None
+        with _naming(place):
+            line = chat.decode(text.encode(), _AnsweredLine if with_accepted else _Line, "the line")
+            if line.drafts is None and line.labels is None:
+                raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
+            yield from _trace(line, place).cases
 
 
-def _cases(line: _Line, place: str) -> Iterator[Case]:
-    if line.drafts is None and line.labels is None:
-        raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
-    transcript, catalogue = line.transcript() or NO_TRANSCRIPT, line.catalogue() or NO_CATALOGUE
-    name = place if line.id is None else str(line.id)
-    group = place if line.group is None else str(line.group)
+def read_traces(path: Path) -> Iterator[Trace]:
+    return (read_trace(text.encode(), place) for place, text in read_lines(path))
+
+
+def read_trace(text: bytes, place: str) -> Trace:
+    with _naming(place):
+        return _trace(chat.decode(text, _AnsweredLine, "the line"), place)
+
+
+@contextlib.contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise SetupError(f"{place}: {error}") from None
+
+
+def _trace(line: _Line, place: str) -> Trace:
+    transcript, user = (
+        line.transcript() or NO_TRANSCRIPT,
+        None if line.user is None else str(line.user),
+    )
+    trace = Trace(
+        group=(user or place) if line.group is None else str(line.group),
+        steps=transcript.steps,
+        passed=line.passed,
+        id=place if line.id is None else str(line.id),
+        user=user,
+        transcript=transcript,
+        catalogue=line.catalogue() or NO_CATALOGUE,
+        feedback=line.feedback or "",
+    )
+    return trace._replace(cases=[case._replace(user=user) for case in _cases(line, trace)])
+
+
+def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
+    name, group, transcript, catalogue = trace.id, trace.group, trace.transcript, trace.catalogue
     drafts = [
         Labelled(each.as_draft(), each.correct, each.model, each.error or "")
         for each in line.drafts or ()
@@ -68,7 +104,7 @@ def _cases(line: _Line, place: str) -> Iterator[Case]:
         yield Case(name, group, Conversation(transcript), catalogue, drafts, accepted)
     for label in line.labels or ():
         if label.correct is not None:
-            before, draft = _just_before(list(transcript.messages), label)
+            before, draft = _just_before(transcript.messages, label)
             yield Case(
                 f"{name}#{label.message}.{label.call}",
                 group,
@@ -79,7 +115,7 @@ def _cases(line: _Line, place: str) -> Iterator[Case]:
             )
 
 
-def _just_before(messages: list[Message], label: _CallLabel) -> tuple[list[Message], Draft]:
+def _just_before(messages: Sequence[Message], label: _CallLabel) -> tuple[list[Message], Draft]:
     """The episode as a tool door meets it: the calls of one message arrive one by one."""
     message = messages[label.message] if 0 <= label.message < len(messages) else Message("")
     calls = message.tool_calls or []
@@ -87,7 +123,7 @@ def _just_before(messages: list[Message], label: _CallLabel) -> tuple[list[Messa
     if function is None:
         raise BadInput(f"a label points at call {label.call} of message {label.message}: no call")
 
-    before = messages[: label.message]
+    before = list(messages[: label.message])
     if earlier := calls[: label.call]:
         ids = {call.id for call in earlier}
         following = messages[label.message + 1 : label.message + 1 + len(calls)]

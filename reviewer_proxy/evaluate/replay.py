@@ -1,8 +1,8 @@
 """Runs labelled drafts through the real chain and strategies."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -13,10 +13,12 @@ from reviewer_proxy.domain.verdict import Ruling, Verdict
 from reviewer_proxy.evaluate.accepted import is_accepted
 from reviewer_proxy.evaluate.agent import StandIn
 from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.review.chain import Chain
-from reviewer_proxy.review.handling import Handlings
-from reviewer_proxy.review.strategies import Strategies, Supplied
+from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.review.strategies import Supplied
 from reviewer_proxy.upstream.offline import ChatModel
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 _LONGEST_CALLS = 300
 
@@ -41,9 +43,7 @@ class Replay(NamedTuple):
 
 
 class Replayer(msgspec.Struct, frozen=True, kw_only=True):
-    chain: Chain
-    strategies: Strategies
-    handlings: Handlings
+    reviewing: Reviewing
     strategy: StrategyName = "progressive"
     #: Whose recorded drafts to take, in this order. With none, all are judged.
     models: Sequence[str] = ()
@@ -54,19 +54,10 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
     on_progress: Callable[[], None] = lambda: None
 
     async def run(self, cases: Iterable[Case]) -> Replay:
-        waiting = enumerate(cases)
-        done: dict[int, Replay] = {}
-
-        async def work() -> None:
-            for number, case in waiting:
-                done[number] = await self._replay(case)
-                self.on_progress()
-
-        await asyncio.gather(*(work() for _ in range(self.concurrency)))
-        return joined(done[number] for number in sorted(done))
+        return joined(await for_each(cases, self._replay, self.concurrency, self.on_progress))
 
     async def _replay(self, case: Case) -> Replay:
-        context = self.handlings.context(case.conversation, case.catalogue, case.backend)
+        context = case.context(self.reviewing.handlings)
         drafts = case.drafts
         if self.models:
             drafts = [each for model in self.models for each in drafts if each.model == model]
@@ -80,7 +71,9 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         for each in drafts:
             if each.draft.calls:
                 key = each.draft.fingerprint, each.draft.content
-                verdicts[key] = verdicts.get(key) or await self.chain.review(each.draft, context)
+                verdicts[key] = verdicts.get(key) or await self.reviewing.chain.review(
+                    each.draft, context
+                )
                 judged.append(_judged(case, each, verdicts[key], context))
 
         if self.strategy == "progressive" and self.agent and case.accepted is not None:
@@ -88,20 +81,39 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return Replay(judged, [])
 
     async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | None:
-        most = self.strategies.most_candidates
+        most = self.reviewing.strategies.most_candidates
         drafts = drafts if self.models else drafts[:most]
         source = Supplied([each.draft for each in drafts], most)
-        ruling = await self.strategies.run(self.strategy, source, context)
+        ruling = await self.reviewing.strategies.run(self.strategy, source, context)
         return _tally(case, ruling, [each.correct for each in drafts])
 
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
     ) -> Tally | None:
         source = StandIn(agent, case).after(first.draft, self.rounds, describe=self.describe)
-        ruling = await self.strategies.run("progressive", source, context)
+        ruling = await self.reviewing.strategies.run("progressive", source, context)
         if source.failure:
             return None
         return _tally(case, ruling, list(_labels(case, first, ruling.drafts)))
+
+
+async def for_each(
+    items: Iterable[_T],
+    run: Callable[[_T], Awaitable[_R]],
+    concurrency: int,
+    on_progress: Callable[[], None] = lambda: None,
+) -> list[_R]:
+    """In the items' order. Only so many start at once, since a model's deadline counts queueing."""
+    waiting = enumerate(items)
+    done: dict[int, _R] = {}
+
+    async def work() -> None:
+        for number, item in waiting:
+            done[number] = await run(item)
+            on_progress()
+
+    await asyncio.gather(*(work() for _ in range(concurrency)))
+    return [done[number] for number in sorted(done)]
 
 
 def joined(replays: Iterable[Replay]) -> Replay:

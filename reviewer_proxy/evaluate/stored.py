@@ -1,58 +1,104 @@
-"""Reads labelled drafts from the store, each with the conversation as its review met it."""
+"""Reads the proxy's own records as traces, each turn with the conversation as its review met it."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
-from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
-from reviewer_proxy.domain.record import Source
+from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
+from reviewer_proxy.domain.record import Review, Source
 from reviewer_proxy.evaluate.cases import Case, Labelled
+from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.flows.session import Session
-from reviewer_proxy.store.records import Record, Store
+from reviewer_proxy.store.history import Aftermath, Entry
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
 
 #: Of a draft's labels, the most trusted stands.
 _TRUST: dict[Source, float] = {"human": 1.0, "dataset": 0.9, "outcome": 0.8, "judge": 0.6}
-_TRUST_IN_REVIEWER = 0.4
+#: The reviewer model's own verdict can teach the scorer, but is never a label to test by.
+OWN_VERDICT = 0.4
 
 
-def stored_cases(
-    store: Store, catalogues: Mapping[str, Catalogue], *, with_verdicts: bool
-) -> Iterator[Case]:
-    """`catalogues` are the backends' own. `with_verdicts` takes the model's for labels too."""
-    session = None
-    for record in store.every_record():
-        review = record.review
-        if session is None or session.id != review.session:
-            session = Session(review.session, rounds=0) if review.session else None
-        if drafts := list(_labelled(record, with_verdicts)):
-            transcript = NO_TRANSCRIPT
-            if record.messages:
-                transcript = read_transcript(record.messages, whole=review.whole)
+def recorded_traces(
+    entries: Iterable[Entry], catalogues: Mapping[str, Catalogue], wanted: Callable[[str], bool]
+) -> Iterator[Trace]:
+    """One for each session and backend. `catalogues` are the backends' own."""
+    for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):
+        run = list(together)
+        last = run[-1]
+        users = (each.review.user for each in run)
+        user = next(filter(None, users), None) or last.aftermath.user
+        group = user or last.review.session or _opening(last)
+        if wanted(group):
+            yield from _traces(run, Trace(group, (), user=user), last.aftermath, catalogues)
+
+
+def _traces(
+    run: list[Entry], whose: Trace, aftermath: Aftermath, catalogues: Mapping[str, Catalogue]
+) -> Iterator[Trace]:
+    name = run[0].review.session
+    session = Session(name, rounds=0) if name else None
+    cases: dict[str, list[Case]] = defaultdict(list)
+    forwarded: dict[str, list[Step]] = defaultdict(list)
+    for entry in run:
+        review = entry.review
+        if drafts := list(_labelled(entry)):
+            transcript, catalogue = _setting(entry, catalogues)
             seen = session.conversation(transcript, review.door) if session else None
-            catalogue = catalogues.get(review.backend, NO_CATALOGUE)
-            yield Case(
-                id=review.id,
-                group=review.session or review.turn,
-                # A draft that was rejected before is to be judged afresh.
-                conversation=msgspec.structs.replace(seen or Conversation(transcript), setbacks={}),
-                catalogue=read_catalogue(record.tools) if record.tools else catalogue,
-                drafts=drafts,
-                backend=review.backend,
-            )
+            # A draft that was rejected before is to be judged afresh.
+            afresh = msgspec.structs.replace(seen or Conversation(transcript), setbacks={})
+            named = f"{name or ''}#{review.id}".removeprefix("#")
+            case = Case(named, whose.group, afresh, catalogue, drafts)
+            cases[review.backend].append(case._replace(backend=review.backend, user=whose.user))
         if session:
             session.note(review)
-            for result in record.results:
+            for result in entry.results:
                 session.finish(result)
+                forwarded[review.backend] += filter(None, [session.latest])
+    for backend, entry in {each.review.backend: each for each in run}.items():
+        transcript, catalogue = _setting(entry, catalogues)
+        yield whose._replace(
+            steps=forwarded[backend] or transcript.steps,
+            passed=aftermath.passed,
+            backend=backend,
+            id=name or entry.review.id,
+            transcript=transcript,
+            catalogue=catalogue,
+            feedback=aftermath.feedback,
+            cases=cases[backend],
+        )
 
 
-def _labelled(record: Record, with_verdicts: bool) -> Iterator[Labelled]:
-    review = record.review
-    labels = [(_TRUST[each.source], each.candidate, each.correct) for each in record.labels]
-    for index, verdict in enumerate(review.verdicts if with_verdicts else ()):
+def _setting(entry: Entry, catalogues: Mapping[str, Catalogue]) -> tuple[Transcript, Catalogue]:
+    messages, tools = entry.texts()
+    return (
+        read_transcript(messages, whole=entry.review.whole) if messages else NO_TRANSCRIPT,
+        read_catalogue(tools) if tools else catalogues.get(entry.review.backend, NO_CATALOGUE),
+    )
+
+
+def _opening(entry: Entry) -> str:
+    """The turns of a conversation that has no session all start alike."""
+    messages = _setting(entry, {})[0].messages
+    first = next((m.text for m in messages if m.role == "user"), entry.review.id)
+    return hashlib.sha256(first.encode()).hexdigest()[:16]
+
+
+def _labelled(entry: Entry) -> Iterator[Labelled]:
+    review = entry.review
+    labels = [(_TRUST[e.source], e.candidate, e.correct, e.note) for e in entry.labels]
+    for index, verdict in enumerate(review.verdicts):
         if verdict and verdict.reviewer == "model" and verdict.decision != "unavailable":
-            labels.append((_TRUST_IN_REVIEWER, index, verdict.approves))
-    best = {index: (correct, trust) for trust, index, correct in sorted(labels)}
-    for index, (correct, trust) in sorted(best.items()):
-        yield Labelled(review.drafts[index], correct, trust=trust)
+            labels.append((OWN_VERDICT, index, verdict.approves, ""))
+    best = {index: (correct, trust, note) for trust, index, correct, note in sorted(labels)}
+    for index, (correct, trust, note) in sorted(best.items()):
+        overruled = _objection(review, index) if correct else ""
+        yield Labelled(review.drafts[index], correct, error=note, trust=trust, overruled=overruled)
+
+
+def _objection(review: Review, index: int) -> str:
+    verdict = review.verdicts[index] if index < len(review.verdicts) else None
+    return verdict.feedback if verdict and verdict.rejects and verdict.reviewer == "model" else ""

@@ -13,20 +13,20 @@ from reviewer_proxy.domain.verdict import APPROVAL, Ruling
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
 from reviewer_proxy.flows.session import Turn
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.knowledge.feedback import out_of_rounds
 from reviewer_proxy.review.handling import Handlings
-from reviewer_proxy.review.strategies import Strategies, Supplied
+from reviewer_proxy.review.strategies import Supplied
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.events import Answered, Emit, Reviewed
 
 
 class Adviser(msgspec.Struct, frozen=True, kw_only=True):
-    strategies: Strategies
+    reviewers: Reviewers
     handlings: Handlings
     rounds: int
-    bundle: str
     sessions: Sessions
     store: Store
     auditor: Auditor | None
@@ -40,7 +40,7 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
 
     async def review(self, proposal: Proposal) -> Review:
         """In shadow mode this returns at once, and the verdict follows in the background."""
-        context = self._context(proposal)
+        context, reviewing = self._context(proposal), self.reviewers.current
         calls = (call for draft in proposal.drafts for call in draft.calls)
         handlings = [context.handling(call) for call in calls] or [self.handlings.default]
         # A draft is judged whole, so one enforced call puts all of it under enforcement.
@@ -54,17 +54,18 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             session=session.id if session else None,
             mode=leading.mode,
             strategy=proposal.strategy or leading.strategy,
-            bundle=self.bundle,
+            user=context.user,
+            bundle=reviewing.bundle.version,
             drafts=proposal.drafts,
             mark=context.conversation.transcript.mark if session else 0,
             whole=context.conversation.transcript.whole,
         )
         if review.mode == "enforce":
             await self.store.make_room()
-            review = await self._conclude(review, proposal, context, leading)
+            review = await self._conclude(review, proposal, context, leading, reviewing)
         elif not self.store.is_behind:
             self._record(review, context)
-            self.background.start(self._conclude(review, proposal, context, leading))
+            self.background.start(self._conclude(review, proposal, context, leading, reviewing))
         if session:
             session.note(review)
             self.sessions.keep(session)
@@ -89,18 +90,24 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             conversation = proposal.session.conversation(proposal.transcript, proposal.door)
         else:
             conversation = Conversation(proposal.transcript or NO_TRANSCRIPT)
-        context = self.handlings.context(conversation, proposal.catalogue, proposal.backend)
+        user = proposal.user or (proposal.session.user if proposal.session else None)
+        context = self.handlings.context(conversation, proposal.catalogue, proposal.backend, user)
         return msgspec.structs.replace(
             context, approval=proposal.approval, needs_approval=proposal.needs_approval
         )
 
     async def _conclude(
-        self, opened: Review, proposal: Proposal, context: Context, handling: Handling
+        self,
+        opened: Review,
+        proposal: Proposal,
+        context: Context,
+        handling: Handling,
+        reviewing: Reviewing,
     ) -> Review:
         started = time.perf_counter()
         source = proposal.source if opened.mode == "enforce" else None
-        supplied = Supplied(opened.drafts, self.strategies.most_candidates)
-        ruling = await self.strategies.run(opened.strategy, source or supplied, context)
+        supplied = Supplied(opened.drafts, reviewing.strategies.most_candidates)
+        ruling = await reviewing.strategies.run(opened.strategy, source or supplied, context)
         drafts = ruling.drafts if source else opened.drafts
 
         # With a source, the whole turn is this one review. Without, the agent itself retries,
@@ -123,6 +130,7 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             verdict=verdict,
             verdicts=ruling.verdicts + unjudged,
             choice=choice,
+            lessons=_lessons(ruling, context, reviewing),
             unchanged=_is_unchanged(turn, ruling, choice),
             seconds=time.perf_counter() - started,
         )
@@ -145,6 +153,14 @@ def _choice(ruling: Ruling, context: Context) -> int | None:
         if opted_in and verdict and verdict.decision == "unavailable":
             return index
     return None
+
+
+def _lessons(ruling: Ruling, context: Context, reviewing: Reviewing) -> tuple[str, ...]:
+    verdicts = zip(ruling.drafts, ruling.verdicts, strict=True)
+    judged = [draft for draft, verdict in verdicts if verdict and verdict.reviewer == "model"]
+    return (
+        tuple(each.id for each in reviewing.prompts.lessons_for(judged, context)) if judged else ()
+    )
 
 
 def _is_unchanged(turn: Turn | None, ruling: Ruling, choice: int | None) -> bool:

@@ -31,9 +31,10 @@ Send = Callable[[Release], Awaitable[Outcome]]
 
 class Executor(msgspec.Struct, frozen=True):
     adviser: Adviser
-    monitor: Monitor
-    #: Whether a rule over earlier calls covers this one.
-    reads_history: Callable[[Call], bool]
+
+    @property
+    def monitor(self) -> Monitor:
+        return self.adviser.reviewers.current.monitor
 
     async def execute(self, proposal: Proposal, send: Send) -> Review:
         """Raises Unavailable, with nothing run, where the record cannot be written."""
@@ -96,7 +97,7 @@ class Executor(msgspec.Struct, frozen=True):
             self.adviser.sessions.keep(session)
 
     def _must_queue(self, call: Call, proposal: Proposal) -> bool:
-        if not self.reads_history(call):
+        if not self.adviser.reviewers.reads_history(call):
             return False
         handling = self.adviser.handling(proposal, call)
         return handling.kind == "write" and handling.mode == "enforce"

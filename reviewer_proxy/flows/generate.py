@@ -10,6 +10,7 @@ import msgspec
 from reviewer_proxy.config.model import ModelUpstream
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.flows.briefing import Briefings
 from reviewer_proxy.flows.hindsight import Hindsight
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.redrafts import AgentModel, Redrafts
@@ -46,6 +47,7 @@ class Generation(NamedTuple):
     #: Made ahead, since a stream's headers leave before its review. Further choices add a suffix.
     review_id: str
     settings: ModelUpstream
+    user: str | None
     #: By call id, those that were added to the request.
     receipts: Mapping[str | None, str] = {}
 
@@ -60,13 +62,18 @@ class Settled(NamedTuple):
 class Generator(msgspec.Struct, frozen=True):
     adviser: Adviser
     hindsight: Hindsight
+    briefings: Briefings
     candidates: int
 
-    def look_back(self, generation: Generation) -> Generation:
+    def prepare(self, generation: Generation, *, enforced: bool) -> Generation:
         """Call before the request goes to the provider. One that we cannot follow goes as it is."""
         upstream, exchange, session = generation.upstream, generation.exchange, generation.session
         rewrite = generation.settings.rewrite_history
         with contextlib.suppress(BrokenReply), reading:
+            if generation.settings.lessons and enforced:
+                self.briefings.add_to(
+                    exchange, generation.user or (session.user if session else None)
+                )
             if receipts := self.hindsight.annotate(upstream, exchange, session, rewrite=rewrite):
                 return generation._replace(receipts=receipts)
         return generation
@@ -130,6 +137,7 @@ class Generator(msgspec.Struct, frozen=True):
             strategy=None if exchange.can_sample else "progressive",
             catalogue=catalogue,
             session=session,
+            user=generation.user,
             transcript=transcript,
             received=received,
         )

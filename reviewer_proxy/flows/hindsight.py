@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Message, Step, ToolCall
 from reviewer_proxy.domain.outcome import RECEIPT_MARK, Outcome, is_rejection
@@ -18,11 +17,10 @@ from reviewer_proxy.flows.watch import may_write
 from reviewer_proxy.knowledge.receipts import account_of_failure, tried
 from reviewer_proxy.outcomes.monitor import Monitor
 from reviewer_proxy.telemetry.events import Inspected
-from reviewer_proxy.wire.models.exchange import Attempt, Exchange
+from reviewer_proxy.wire.models.exchange import NO_ATTEMPT, Exchange
 from reviewer_proxy.wire.models.notes import Note
 
 _REMEMBERED = 100_000
-_NO_ATTEMPT = Attempt(Draft(()), [], {})
 
 
 class _Answer(NamedTuple):
@@ -33,13 +31,18 @@ class _Answer(NamedTuple):
 
 
 class Hindsight:
-    def __init__(self, adviser: Adviser, monitor: Monitor) -> None:
+    def __init__(self, adviser: Adviser) -> None:
         self._adviser = adviser
-        self._monitor = monitor
+        self._checks = False
         #: A result's note is kept, so that a change of contracts rewrites no conversation.
         self._notes: OrderedDict[Hashable, Note | None] = OrderedDict()
         #: The label that each released write gets if its backend refuses it.
         self._labels: OrderedDict[Hashable, Label] = OrderedDict()
+        adviser.reviewers.forgetters.append(self._notes.clear)
+
+    @property
+    def _monitor(self) -> Monitor:
+        return self._adviser.reviewers.current.monitor
 
     def expect(self, review: Review, ids: Sequence[str], handlings: Sequence[Handling]) -> None:
         """Call with the ids that the client gets for a released draft's calls."""
@@ -55,9 +58,11 @@ class Hindsight:
     ) -> Mapping[str | None, str]:
         """Adds receipts to the request, and returns them by call id for the reviewer."""
         history = exchange.history
-        if not (history.has_trouble or self._monitor.has_contracts):
+        # A receipt that was given under contracts since rolled back must still be repeated.
+        self._checks = self._checks or self._monitor.has_contracts
+        if not (history.has_trouble or self._checks):
             return {}
-        catalogue = exchange.catalogue(_NO_ATTEMPT)
+        catalogue = exchange.catalogue(NO_ATTEMPT)
         answers, agent = list(_answers(history.messages)), hash(exchange.raw("tools"))
         notes, receipts = {}, {}
         for index, (made, message, is_fresh) in enumerate(answers):

@@ -116,6 +116,7 @@ class McpCall(msgspec.Struct, frozen=True, kw_only=True):
     message: mcp.Message
     client: McpClient
     session: Session | None
+    user: str | None = None
     needs_approval: bool = False
     ask: Ask
     #: Sends the message on, and relays the answer.
@@ -145,6 +146,7 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
             drafts=(Draft((message.call,)),),
             catalogue=catalogue,
             session=made.session,
+            user=made.user,
             needs_approval=made.needs_approval,
             received=received,
         )

@@ -23,6 +23,8 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     strategy: StrategyName | None = None
     catalogue: Catalogue
     session: Session | None
+    #: From the request. Without one, the session's stands.
+    user: str | None = None
     #: Messages that came with the request. For this review they replace the session's.
     transcript: Transcript | None = None
     #: What a model door said of this very draft, and whether the door takes no others.

@@ -36,6 +36,7 @@ class Turn(NamedTuple):
 class Session:
     def __init__(self, session_id: str, rounds: int) -> None:
         self.id = session_id
+        self.user: str | None = None
         self.transcript = NO_TRANSCRIPT
         self.catalogue = NO_CATALOGUE
         #: Held by a write under a rule that reads history, from its review to its result.
@@ -76,6 +77,7 @@ class Session:
         return turn if turn and time.time() < turn.until else None
 
     def note(self, review: Review) -> None:
+        self.user = review.user or self.user
         self._held_bytes += sum(
             _OVERHEAD_BYTES + len(call.shown) for draft in review.drafts for call in draft.calls
         )

@@ -32,6 +32,10 @@ class Sessions:
         self.keep(session)
         return session
 
+    def forget(self) -> None:
+        """After an erasure. Those that remain are rebuilt from the store."""
+        self._recent.clear()
+
     def keep(self, session: Session) -> None:
         """Call after a change, so that the cache knows the new size."""
         with contextlib.suppress(ValueError):  # It is larger than the whole cache.

@@ -12,17 +12,20 @@ from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.knowledge.bundle import Bundle
+from reviewer_proxy.knowledge.lessons import Lesson, lessons_in
+from reviewer_proxy.knowledge.retrieval import Library
 from reviewer_proxy.knowledge.trimming import Entry, trim
 from reviewer_proxy.upstream.completion import Prompt
 
 _OUR_TAG = re.compile(
-    r"<(?=[\s/]{0,8}(policy|tools|tool|conversation|entry|draft|call|text)\b)", re.I
+    r"<(?=[\s/]{0,8}(tools|tool|conversation|entry|draft|call|text|lessons?|run|policy)\b)", re.I
 )
 _MOST_VALUES = 40
 
 
 class PromptRenderer:
-    def __init__(self, bundle: Bundle, policy: str, budget: int) -> None:
+    def __init__(self, bundle: Bundle, policy: str, budget: int, lesson_tokens: int = 0) -> None:
+        self.library = Library(lessons_in(bundle.learned), lesson_tokens)
         self._bundle = bundle
         self._policy = policy
         self._budget = budget
@@ -32,50 +35,62 @@ class PromptRenderer:
         calls = [call for draft in drafts for call in draft.calls]
         conversation = context.conversation
         called = {tool.name for call in calls if (tool := context.catalogue.find(call))}
-        tools = _tools(context.catalogue, called, self._budget // 3)
+        tools = described_tools(context.catalogue, called, self._budget // 3)
         entries = trim(list(_entries(conversation)), _values(calls), self._budget * 2 // 3)
+        lessons = self.briefing(self.lessons_for(drafts, context))
         render = self._bundle.render
         return Prompt(
             system=render(task, policy=self._policy),
             parts=(
-                render("tools", tools=map(_fence, tools), known=bool(tools)),
+                render("tools", tools=map(fence, tools), known=bool(tools)),
                 render(
                     "conversation",
-                    entries=[Entry(_name(e.role), _fence(e.text), _name(e.tool)) for e in entries],
+                    entries=[
+                        Entry(attribute(e.role), fence(e.text), attribute(e.tool)) for e in entries
+                    ],
                     has_messages=bool(conversation.transcript.messages),
                     complete=conversation.complete,
                 ),
+                *filter(None, [lessons]),
                 render("drafts", drafts=[_draft(draft) for draft in drafts]),
             ),
         )
 
+    def lessons_for(self, drafts: Sequence[Draft], context: Context) -> list[Lesson]:
+        calls = (call for draft in drafts for call in draft.calls)
+        return self.library.for_reviewer(calls, context.conversation, context.user)
 
-def _fence(text: str) -> str:
+    def briefing(self, lessons: Sequence[Lesson]) -> str:
+        texts = [fence(lesson.text) for lesson in lessons]
+        return self._bundle.render("lessons", lessons=texts) if texts else ""
+
+
+def fence(text: str) -> str:
     """Defuse our own tags, and leave all other markup as it was written."""
     return _OUR_TAG.sub("&lt;", text)
 
 
-def _name(text: str) -> str:
+def attribute(text: str) -> str:
     return text.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;").replace("\n", " ")
 
 
 def _draft(draft: Draft) -> dict[str, Any]:
     calls = [
         {
-            "tool": _name(call.full_name),
+            "tool": attribute(call.full_name),
             "method": call.method,
-            "arguments": _fence(_arguments(call)),
+            "arguments": fence(_arguments(call)),
         }
         for call in draft.calls
     ]
-    return {"text": _fence(draft.content or ""), "calls": calls}
+    return {"text": fence(draft.content or ""), "calls": calls}
 
 
 def _arguments(call: Call) -> str:
     return f"(unreadable: {call.fault})" if call.fault else call.shown.decode()
 
 
-def _tools(catalogue: Catalogue, called: set[str], budget: int) -> list[str]:
+def described_tools(catalogue: Catalogue, called: set[str], budget: int) -> list[str]:
     """All in full where they fit, which keeps this part the same from call to call."""
     tools = catalogue.tools.values()
     if len(full := _within(map(_describe, tools), budget)) == len(tools):

@@ -35,7 +35,7 @@ class Audit(msgspec.Struct):
     reason: str | None = None
 
 
-def _object(**properties: Any) -> dict[str, Any]:
+def strict_object(**properties: Any) -> dict[str, Any]:
     """Only what both providers' strict modes accept: no bounds, and every key required."""
     return {
         "type": "object",
@@ -47,17 +47,17 @@ def _object(**properties: Any) -> dict[str, Any]:
 
 _TEXT, _NUMBER, _NULL = {"type": "string"}, {"type": "number"}, {"type": "null"}
 # "reason" comes first so that a model weighs the evidence before it commits itself.
-_OPINION = _object(
+_OPINION = strict_object(
     reason=_TEXT,
     risk=_NUMBER,
     verdict=_TEXT | {"enum": ["approve", "revise", "deny"]},
     feedback=_TEXT,
 )
-_SELECTION = _object(
+_SELECTION = strict_object(
     reason=_TEXT, choice={"anyOf": [{"type": "integer"}, _NULL]}, risk=_NUMBER, feedback=_TEXT
 )
-_GRADES = _object(reason=_TEXT, scores={"type": "array", "items": _NUMBER}, feedback=_TEXT)
-_AUDIT = _object(reason=_TEXT, correct={"anyOf": [{"type": "boolean"}, _NULL]})
+_GRADES = strict_object(reason=_TEXT, scores={"type": "array", "items": _NUMBER}, feedback=_TEXT)
+_AUDIT = strict_object(reason=_TEXT, correct={"anyOf": [{"type": "boolean"}, _NULL]})
 
 
 def opinion(prompts: PromptRenderer, draft: Draft, context: Context) -> Question[Opinion]:

@@ -3,14 +3,14 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.outcome import sounds_wrong
 from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.learn.shapes import Seen, is_identifier, result_schema
-from reviewer_proxy.outcomes.mined import ANY_FAILURE, Echo, Mined, echoes, failure_kind, scalars
-from reviewer_proxy.outcomes.result import EACH, Path
+from reviewer_proxy.learn.shapes import Seen, result_schema
+from reviewer_proxy.outcomes.mined import ANY_FAILURE, Echo, Mined, echoes, failure_kind
+from reviewer_proxy.outcomes.result import Path, by_path
 
 #: Of each tool's results: how many are kept to learn from, and how much text.
 _MOST_RESULTS, _MOST_CHARACTERS = 2000, 8 * 2**20
@@ -60,7 +60,7 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
         prefix = f"{trace.backend}/" if trace.backend else ""
         for number, step in enumerate(trace.steps):
             tool = prefix + step.call.name
-            if _is_clean(step):
+            if is_clean(step):
                 results[tool].add(step, trace.group)
             elif step.outcome.is_refusal or step.outcome.receipt:
                 for helper in _rescuers(trace, number):
@@ -76,7 +76,7 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
     return {tool: each for tool, each in mined.items() if each != Mined()}
 
 
-def _is_clean(step: Step) -> bool:
+def is_clean(step: Step) -> bool:
     """One that only broke a mined contract counts, or a backend's change could never be learned."""
     outcome = step.outcome
     if outcome.state != "ok" or outcome.text is None or (outcome.status or 200) >= 300:
@@ -89,11 +89,11 @@ def _rescuers(trace: Trace, failed: int) -> Iterator[str]:
     """The other tools that worked soon after, in a trace that ended well."""
     tool, later = trace.steps[failed].call.name, trace.steps[failed + 1 :]
     if trace.passed is None:
-        ended_well = any(step.call.name == tool and _is_clean(step) for step in later)
+        ended_well = any(step.call.name == tool and is_clean(step) for step in later)
     else:
         ended_well = trace.passed
     for step in later[:_STEPS_TO_RECOVER] if ended_well else ():
-        if _is_clean(step):
+        if is_clean(step):
             if step.call.name != tool:
                 yield step.call.name
             return
@@ -117,8 +117,8 @@ def _echoes_in(half: Sequence[_Clean]) -> set[Echo]:
     groups: dict[Echo, set[str]] = defaultdict(set)
     broken: dict[tuple[Path, bool], set[Path]] = defaultdict(set)
     for step, group in half:
-        found = _by_path(step.outcome.value)
-        for argument, given in _by_path(step.call.arguments).items():
+        found = by_path(step.outcome.value)
+        for argument, given in by_path(step.call.arguments).items():
             for every in (True, False):
                 for path in found.keys() - broken[argument, every]:
                     echo = Echo(argument, path, every)
@@ -134,17 +134,3 @@ def _echoes_in(half: Sequence[_Clean]) -> set[Echo]:
         and len(groups[echo]) >= _FEWEST_ECHOED
         and echo.path not in broken[echo.argument, echo.every]
     }
-
-
-def _by_path(value: Any) -> dict[Path, set[str]]:
-    found: dict[Path, list[Any]] = defaultdict(list)
-    waiting: list[tuple[Path, Any]] = [((), value)]
-    while waiting:
-        path, each = waiting.pop()
-        if isinstance(each, dict):
-            waiting += [((*path, EACH if is_identifier(k) else k), v) for k, v in each.items()]
-        elif isinstance(each, list):
-            waiting += [((*path, EACH), item) for item in each]
-        else:
-            found[path].append(each)
-    return {path: plain for path, each in found.items() if (plain := scalars(iter(each)))}

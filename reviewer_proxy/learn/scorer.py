@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reviewer_proxy.evaluate.cases import Case, Labelled
+from reviewer_proxy.flows.reviewing import Reviewing
 from reviewer_proxy.learn.noisy_or import Design, Numbers, Parts
-from reviewer_proxy.review.chain import Chain
-from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.scorer.agreement import agreement_signs
 from reviewer_proxy.review.scorer.encoder import Encoder
 from reviewer_proxy.review.scorer.familiarity import can_inspect, stage_of
@@ -59,18 +58,16 @@ class _Row(NamedTuple):
     twins: int = 1
 
 
-async def sample_of(
-    case: Case, chain: Chain, handlings: Handlings, encode: Encoder
-) -> Sample | None:
+async def sample_of(case: Case, reviewing: Reviewing, encode: Encoder) -> Sample | None:
     """Less the drafts on which the scorer would abstain."""
     stage = stage_of(case.conversation, case.catalogue)
     if stage is None:
         return None
-    context = handlings.context(case.conversation, case.catalogue, case.backend)
+    context = case.context(reviewing.handlings)
     inspection = Inspection(case.conversation, case.catalogue, encode)
     drafts, parts = [], list[list[Part] | None]()
     for each in case.drafts:
-        rejected = await chain.screen(each.draft, context)
+        rejected = await reviewing.chain.screen(each.draft, context)
         if rejected or not each.draft.calls or can_inspect(each.draft, case.catalogue):
             drafts.append(each)
             parts.append(None if rejected else inspection.parts(each.draft))

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reviewer_proxy.outcomes.result import is_identifier
+
 Json = dict[str, Any]
 
 #: How many groups, such as customers, each half needs: to say what type a value has, that it
@@ -24,10 +26,9 @@ _DEBRIS = (
 )
 _COMPLAINT = r"\b(error|exception|failed|unable to|timed out|unavailable|denied|traceback)\b"
 _TROUBLE_FIELD = "(?i)error|warning|exception|fail|partial|degraded|stale|truncat|incomplete"
-_NOTHING = [None, False, 0, "", [], {}]
+_NOTHING: list[Any] = [None, False, 0, "", [], {}]
 _LONGEST_LABEL, _LONGEST_COMPARED = 60, 50
 _TOKEN = re.compile(r"[^\W_]+|.", re.DOTALL)
-_IDENTIFIER = re.compile(r"\d{3}|@")
 
 
 class Seen(NamedTuple):
@@ -36,11 +37,6 @@ class Seen(NamedTuple):
 
 
 Halves = Sequence[Sequence[Seen]]
-
-
-def is_identifier(key: str) -> bool:
-    """Whether a key is data, so that its object is a map."""
-    return bool(_IDENTIFIER.search(key))
 
 
 def result_schema(halves: Halves) -> Json:

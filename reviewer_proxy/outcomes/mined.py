@@ -11,7 +11,7 @@ import msgspec
 from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.schema import Schema
-from reviewer_proxy.outcomes.result import Path, Returned, named, values_at
+from reviewer_proxy.outcomes.result import Path, Returned, named, scalars, values_at
 from reviewer_proxy.outcomes.schemas import SchemaContract
 
 #: Among recoveries: those for a failure of no known kind.
@@ -55,12 +55,6 @@ def parse_mined(text: str, origin: object) -> dict[str, Mined]:
         return msgspec.json.decode(text, type=dict[str, Mined])
     except msgspec.DecodeError as error:
         raise SetupError(f"{origin}: not mined contracts: {error}") from None
-
-
-def scalars(values: Iterator[Any]) -> set[str]:
-    """As backends take them: in any letter case, and a number the same as its text."""
-    plain = (each for each in values if type(each) in (str, int, float) and each != "")
-    return {str(each).removesuffix(".0").strip().casefold() for each in plain}
 
 
 def echoes(given: set[str], found: set[str], *, every: bool) -> bool:

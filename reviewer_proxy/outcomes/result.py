@@ -1,5 +1,7 @@
 """A call's result, parsed no further than its contracts need."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, Protocol
@@ -13,6 +15,7 @@ from reviewer_proxy.domain.outcome import Outcome
 EACH = "*"
 Path = tuple[str, ...]
 
+_IDENTIFIER = re.compile(r"\d{3}|@")
 _TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -57,3 +60,29 @@ def values_at(value: Any, path: Path) -> Iterator[Any]:
 
 def named(path: Path) -> str:
     return f"`{'.'.join(path)}`" if path else "the result"
+
+
+def is_identifier(key: str) -> bool:
+    """Whether a key is data, so that its object is a map."""
+    return bool(_IDENTIFIER.search(key))
+
+
+def scalars(values: Iterator[Any]) -> set[str]:
+    """As backends take them: in any letter case, and a number the same as its text."""
+    plain = (each for each in values if type(each) in (str, int, float) and each != "")
+    return {str(each).removesuffix(".0").strip().casefold() for each in plain}
+
+
+def by_path(value: Any) -> dict[Path, set[str]]:
+    """Each path inside a value, with the scalars that lie there."""
+    found: dict[Path, list[Any]] = defaultdict(list)
+    waiting: list[tuple[Path, Any]] = [((), value)]
+    while waiting:
+        path, each = waiting.pop()
+        if isinstance(each, dict):
+            waiting += [((*path, EACH if is_identifier(k) else k), v) for k, v in each.items()]
+        elif isinstance(each, list):
+            waiting += [((*path, EACH), item) for item in each]
+        else:
+            found[path].append(each)
+    return {path: plain for path, each in found.items() if (plain := scalars(iter(each)))}

@@ -29,9 +29,15 @@ class Handlings:
         )
 
     def context(
-        self, conversation: Conversation, catalogue: Catalogue, backend: str = ""
+        self,
+        conversation: Conversation,
+        catalogue: Catalogue,
+        backend: str = "",
+        user: str | None = None,
     ) -> Context:
-        return Context(conversation, catalogue, backend, partial(self.of, backend, catalogue))
+        return Context(
+            conversation, catalogue, backend, partial(self.of, backend, catalogue), user=user
+        )
 
     def of(self, backend: str, catalogue: Catalogue, call: Call) -> Handling:
         tool = catalogue.tools.get(call.name)

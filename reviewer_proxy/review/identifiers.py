@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from reviewer_proxy.domain.calls import Call, leaves
 from reviewer_proxy.domain.catalogue import Tool
-from reviewer_proxy.domain.credentials import is_secret
+from reviewer_proxy.domain.credentials import REDACTED, is_secret
 from reviewer_proxy.domain.schema import ANY, Schema
 
 #: A `code` may be reformatted, a `word` may not, and an `address` may be put together from parts.
@@ -84,7 +84,7 @@ def subject(name: str) -> set[str]:
 
 
 def _recognise(name: str, text: str) -> Identifier | None:
-    if not 0 < len(text) <= _LONGEST:
+    if not 0 < len(text) <= _LONGEST or text == REDACTED:  # A stored call is being replayed.
         return None
     if _EMAIL.fullmatch(text):
         return Identifier(name, text, "address")

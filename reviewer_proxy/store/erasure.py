@@ -1,5 +1,6 @@
 """Deletes a user's traces, and whatever was learned from them alone."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -26,7 +27,14 @@ def erase(engine: sa.Engine, user: str) -> Erased:
         note_change(connection, "erasure")
         connection.commit()
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    # Answers that learners kept may quote the user.
+    (answers_folder(engine) / "answers.db").unlink(missing_ok=True)
     return erased
+
+
+def answers_folder(engine: sa.Engine) -> Path:
+    """Where learners keep their models' answers, unless they are told another place."""
+    return Path(f"{engine.url.database}.answers")
 
 
 def _erase_records(connection: sa.Connection, user: str) -> int:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,8 +18,10 @@ from reviewer_proxy.domain.record import Label, Result, Review
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.documents import read_review, review_fields
+from reviewer_proxy.store.erasure import Erased, erase
 from reviewer_proxy.store.reports import read_reports
-from reviewer_proxy.store.tables import labels, results, reviews, sessions
+from reviewer_proxy.store.shelf import Shelf
+from reviewer_proxy.store.tables import labels, outcomes, results, reviews, sessions
 from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
@@ -54,6 +56,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._engine = open_database(path)
         self._writer = Writer(self._engine)
+        self.shelf = Shelf(self._engine)
 
     def add_review(self, review: Review, transcript: Transcript, catalogue: Catalogue) -> None:
         first = review.verdicts[0] if review.verdicts else None
@@ -85,6 +88,23 @@ class Store:
         row = {"id": session, "whole": transcript.whole}
         self._writer.add(sessions, row, session, messages=transcript.source, tools=catalogue.source)
 
+    def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
+        row = {"session": session, "user": user, "passed": passed, "feedback": said}
+        self._writer.add(outcomes, row)
+
+    async def erase(self, user: str) -> Erased:
+        await self.sync()
+        try:
+            return await asyncio.to_thread(erase, self._engine, user)
+        except sa.exc.DBAPIError as error:
+            raise Unavailable("the store cannot be written") from error
+        finally:
+            self.forget_chunks()
+
+    def forget_chunks(self) -> None:
+        """After an erasure, a chunk that was written may be gone."""
+        self._writer.stored_chunks.clear()
+
     async def sync(self) -> None:
         await self._writer.sync()
 
@@ -100,14 +120,6 @@ class Store:
     async def record(self, review_id: str) -> Record | None:
         await self.sync()
         return await self._read(lambda connection: _record(connection, review_id))
-
-    def every_record(self) -> Iterator[Record]:
-        """For offline work, since it blocks. Each session's records come together, in order."""
-        with self._engine.connect() as connection:
-            ordered = sa.select(reviews.c.id).order_by(reviews.c.session, reviews.c.id)
-            yield from filter(
-                None, (_record(connection, id_) for id_ in connection.scalars(ordered))
-            )
 
     async def session(self, session: str) -> StoredSession:
         if self._writer.holds_rows_of(session):
@@ -138,12 +150,10 @@ def _record(connection: sa.Connection, review_id: str) -> Record | None:
     row = connection.execute(sa.select(reviews).where(reviews.c.id == review_id)).first()
     if row is None:
         return None
-    fields = (labels.c[name] for name in Label.__struct_fields__)
-    labelled = connection.execute(sa.select(*fields).where(labels.c.review_id == review_id))
     return Record(
         review=read_review(row.document),
-        labels=[Label(*each) for each in labelled],
-        results=_results(connection, reviews.c.id == review_id),
+        labels=labels_of(connection, review_id),
+        results=results_of(connection, reviews.c.id == review_id),
         messages=chunks.join(connection, row.messages),
         tools=chunks.join(connection, row.tools),
     )
@@ -152,7 +162,7 @@ def _record(connection: sa.Connection, review_id: str) -> Record | None:
 def _session(connection: sa.Connection, session: str) -> StoredSession:
     named = {"session": session}
     past = [read_review(document) for document in connection.scalars(_SESSION_REVIEWS, named)]
-    outcomes = _results(connection, reviews.c.session == session) if past else []
+    outcomes = results_of(connection, reviews.c.session == session) if past else []
     row = connection.execute(_SESSION, named).first()
     if row is None:
         return StoredSession(past, outcomes)
@@ -160,7 +170,13 @@ def _session(connection: sa.Connection, session: str) -> StoredSession:
     return StoredSession(past, outcomes, messages, tools, row.whole)
 
 
-def _results(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Result]:
+def labels_of(connection: sa.Connection, review_id: str) -> list[Label]:
+    fields = (labels.c[name] for name in Label.__struct_fields__)
+    labelled = connection.execute(sa.select(*fields).where(labels.c.review_id == review_id))
+    return [Label(*each) for each in labelled]
+
+
+def results_of(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Result]:
     query = sa.select(results.c.document).join(reviews, reviews.c.id == results.c.review_id)
     documents = connection.scalars(query.where(which).order_by(*results.primary_key))
     return [msgspec.json.decode(document, type=Result) for document in documents]

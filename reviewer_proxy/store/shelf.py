@@ -41,6 +41,8 @@ class Shelf:
         proposed = [attempt.version for attempt in self.attempts()]
         if name == "current":
             return self.in_force().version
+        if name.startswith(SHIPPED):  # Records add a hash of the shipped files.
+            return SHIPPED
         if name == "latest":
             return proposed[-1] if proposed else SHIPPED
         found = {version for version in (SHIPPED, *proposed) if version.startswith(name.lower())}
@@ -53,7 +55,7 @@ class Shelf:
         with self._engine.connect() as connection:
             kept = connection.scalar(sa.select(bundles.c.manifest).filter_by(version=version))
             manifest = msgspec.json.decode(kept or b"{}", type=dict[str, str])
-            keys, found = list(manifest.values()), {}
+            keys, found = list(manifest.values()), dict[str, str]()
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 some = texts.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
                 found |= dict(connection.execute(sa.select(texts).where(some)).all())

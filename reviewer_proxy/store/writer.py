@@ -44,7 +44,7 @@ class Writer:
         self._waiters: list[asyncio.Future[bool]] = []
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self._stored_chunks: set[str] = set()
+        self.stored_chunks: set[str] = set()
         self._task = asyncio.create_task(self._commit_forever())
 
     def add(
@@ -116,7 +116,7 @@ class Writer:
             for column, text in entry.texts.items():
                 if text and text not in keys:
                     keys[text] = text.stored_as or chunks.split(
-                        text.data, self._stored_chunks, new_chunks
+                        text.data, self.stored_chunks, new_chunks
                     )
                 entry.row[column] = text and keys[text]
             rows.setdefault(entry.table, []).append(entry.row)
@@ -135,9 +135,9 @@ class Writer:
         self._backlog -= sum(entry.size for entry in group)
         for text, key in keys.items():
             text.stored_as = key
-        if len(self._stored_chunks) > _KNOWN_CHUNKS:
-            self._stored_chunks.clear()
-        self._stored_chunks.update(new_chunks)
+        if len(self.stored_chunks) > _KNOWN_CHUNKS:
+            self.stored_chunks.clear()
+        self.stored_chunks.update(new_chunks)
         return True
 
     def _write(self, rows: dict[sa.Table, list[Row]]) -> None:
@@ -148,7 +148,7 @@ class Writer:
 
 def _upsert(table: sa.Table) -> Insert:
     statement = insert(table)
-    if table is tables.chunks:
-        return statement.on_conflict_do_nothing()
     changes = {c.name: statement.excluded[c.name] for c in table.columns if not c.primary_key}
+    if table is tables.chunks or not changes:
+        return statement.on_conflict_do_nothing()
     return statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes)

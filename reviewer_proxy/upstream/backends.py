@@ -14,6 +14,7 @@ from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.openapi import Api, read_api
 
 SESSION_HEADER = "X-Reviewer-Session"
+USER_HEADER = "X-Reviewer-User"
 REVIEW_ID_HEADER = "X-Reviewer-Review-Id"
 RECEIPT_HEADER = "X-Reviewer-Receipt"
 

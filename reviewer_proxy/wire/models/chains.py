@@ -23,6 +23,9 @@ class Chains:
             _CACHE_BYTES, lambda history: len(history.encoded) + 1024
         )
 
+    def forget(self) -> None:
+        self._histories.clear()
+
     def recall(self, upstream: str, request: HttpRequest, exchange: Exchange) -> None:
         if isinstance(exchange, ResponsesExchange) and exchange.parent:
             key = _key(upstream, request, exchange.parent)

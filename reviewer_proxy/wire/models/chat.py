@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.wire import sse
-from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.wire.chat import decode, read_catalogue, read_transcript
 from reviewer_proxy.wire.models.chat_stream import SENT_TEXT, ChatStream, attempt_of, chunk
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
@@ -42,6 +44,15 @@ class ChatExchange(Exchange):
 
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.output[0].get("finish_reason") not in ("length", "content_filter", "error")
+
+    def brief(self, text: str) -> None:
+        first, *rest = messages = decode(self.outgoing("messages"), list[Raw])
+        opening = decode(bytes(first), Json)
+        if opening.get("role") in ("system", "developer"):
+            content = self.form.followed_by(opening.get("content"), text)
+            self.amend("messages", [opening | {"content": content}, *rest])
+        else:
+            self.amend("messages", [{"role": "system", "content": text}, *messages])
 
     def call_ids(self, attempt: Attempt) -> list[str]:
         return [str(call.get("id")) for call in self.form.calls(attempt.output[0]["message"])]

@@ -53,6 +53,9 @@ class Attempt(msgspec.Struct, frozen=True):
         return [Message("assistant", [Part(caller)]) for caller in callers if caller != "direct"]
 
 
+NO_ATTEMPT = Attempt(Draft(()), [], {})
+
+
 class Reply(msgspec.Struct, frozen=True):
     attempts: list[Attempt]
     usage: Json
@@ -130,6 +133,8 @@ class Exchange(ABC):
         #: What goes to the provider first.
         self.body = body
         self._fields = decode(body, dict[str, Raw])
+        #: Fields as the provider gets them, where the proxy has added to the client's own.
+        self._amended: dict[str, Raw] = {}
 
     def get(self, name: str) -> Any:
         return decode(bytes(self._fields[name]), object) if name in self._fields else None
@@ -139,24 +144,30 @@ class Exchange(ABC):
         value = bytes(self._fields.get(name, b"null"))
         return b"[]" if value == b"null" else value
 
+    def outgoing(self, name: str) -> bytes:
+        return bytes(self._amended[name]) if name in self._amended else self.raw(name)
+
+    def amend(self, name: str, value: Any) -> None:
+        """Changes what goes to the provider. Review still reads what the client sent."""
+        self._amended[name] = Raw(msgspec.json.encode(value))
+        self.body = self.patched()
+
     def patched(self, **changes: Any) -> bytes:
         """The request with these fields changed, or removed by None. The rest keep their bytes."""
-        fields = self._fields | changes
+        fields = self._fields | self._amended | changes
         return msgspec.json.encode({k: v for k, v in fields.items() if v is not None})
 
     def extended(self, name: str, items: list[Json]) -> Raw:
         """A list field with items appended, so that its prefix still hits the provider's cache."""
-        start, more = self.raw(name)[:-1], msgspec.json.encode(items)[1:]
+        start, more = self.outgoing(name)[:-1], msgspec.json.encode(items)[1:]
         return Raw(start + (b"," if items and start[1:].strip() else b"") + more)
 
     def annotate(self, notes: Mapping[int, Note]) -> None:
-        """Changes what goes to the provider. `history` stays as the client sent it."""
-        if (given := self.raw(self.form.field)).startswith(b"["):
+        if (given := self.outgoing(self.form.field)).startswith(b"["):
             originals = decode(given, list[Raw])
             noted = self.form.noted(decode(given, list[Json]), notes)
             items = [originals[each] if isinstance(each, int) else each for each in noted]
-            self._fields[self.form.field] = Raw(msgspec.json.encode(items))
-            self.body = self.patched()
+            self.amend(self.form.field, items)
 
     def as_told(self, turn: list[Json], rejected: Rejected) -> list[Json]:
         """A rejected attempt and its answers, described if that is wanted and can be done."""
@@ -212,6 +223,10 @@ class Exchange(ABC):
     @abstractmethod
     def is_finished(self, attempt: Attempt) -> bool:
         """False for a draft that failed or was cut off."""
+
+    @abstractmethod
+    def brief(self, text: str) -> None:
+        """Adds to the end of the system prompt."""
 
     @abstractmethod
     def call_ids(self, attempt: Attempt) -> list[str]: ...

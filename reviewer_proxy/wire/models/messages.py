@@ -55,6 +55,9 @@ class MessagesExchange(Exchange):
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.envelope.get("stop_reason") in ("end_turn", "tool_use", "stop_sequence")
 
+    def brief(self, text: str) -> None:
+        self.amend("system", self.form.followed_by(self.get("system"), text))
+
     def call_ids(self, attempt: Attempt) -> list[str]:
         return [block.get("id", "") for block in filter(blocks.is_call, attempt.output)]
 

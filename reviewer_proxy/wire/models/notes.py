@@ -85,13 +85,13 @@ class TurnForm(ABC):
         return all(note and note.account for note in notes) and not any(map(self.is_signed, turn))
 
     def _append(self, result: Json, receipt: str) -> None:
-        if not (receipt and (key := self.content_key(result))):
-            return
-        content = result.get(key) or ""
-        if isinstance(content, str):
-            result[key] = f"{content}\n\n{receipt}" if content else receipt
-        elif isinstance(content, list):
-            result[key] = [*content, {"type": self.text_type, "text": receipt}]
+        if receipt and (key := self.content_key(result)):
+            result[key] = self.followed_by(result.get(key), receipt)
+
+    def followed_by(self, content: Any, text: str) -> Any:
+        if isinstance(content, list):
+            return [*content, {"type": self.text_type, "text": text}]
+        return f"{content}\n\n{text}" if content and isinstance(content, str) else content or text
 
 
 def _is_by_a_program(call: Json) -> bool:

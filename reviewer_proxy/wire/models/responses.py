@@ -74,6 +74,9 @@ class ResponsesExchange(Exchange):
     def is_finished(self, attempt: Attempt) -> bool:
         return attempt.envelope.get("status") not in ("failed", "incomplete", "cancelled")
 
+    def brief(self, text: str) -> None:
+        self.amend("instructions", self.form.followed_by(self.get("instructions"), text))
+
     def call_ids(self, attempt: Attempt) -> list[str]:
         return [call_id for _, call_id in items.references(attempt.output)]
 

@@ -1,0 +1,68 @@
+"""The reviewers as one bundle sets them up, and the switch from one bundle to the next."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+import structlog
+
+from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.knowledge.bundle import Bundle
+from reviewer_proxy.knowledge.prompts import PromptRenderer
+from reviewer_proxy.outcomes.monitor import Monitor
+from reviewer_proxy.review.chain import Chain
+from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.strategies import Strategies
+from reviewer_proxy.store.shelf import InForce, Shelf
+
+_POLL_SECONDS = 1.0
+
+
+class Reviewing(msgspec.Struct, frozen=True):
+    """A review keeps to the one that it began with, whatever is promoted meanwhile."""
+
+    bundle: Bundle
+    prompts: PromptRenderer
+    chain: Chain
+    strategies: Strategies
+    monitor: Monitor
+    handlings: Handlings
+
+
+class Reviewers:
+    def __init__(
+        self,
+        under: Callable[[Bundle], Reviewing],
+        base: Bundle,
+        reads_history: Callable[[Call], bool],
+    ) -> None:
+        self.under = under
+        self.current = under(base)
+        #: Whether a rule over earlier calls covers this one.
+        self.reads_history = reads_history
+        #: Called after an erasure, by whatever keeps users' text in memory.
+        self.forgetters: list[Callable[[], None]] = []
+        self._in_force: InForce | None = None
+
+    def load(self, shelf: Shelf, version: str) -> Reviewing:
+        return self.under(self.current.bundle.having(shelf.files(version), version))
+
+    async def refresh(self, shelf: Shelf) -> None:
+        before, now = self._in_force, await asyncio.to_thread(shelf.in_force)
+        if now == before:
+            return
+        self.current = await asyncio.to_thread(self.load, shelf, now.version)
+        self._in_force = now
+        if before:
+            structlog.get_logger().info("bundle in force", version=now.version)
+            for forget in self.forgetters if now.erasures != before.erasures else ():
+                forget()
+
+    async def follow(self, shelf: Shelf) -> None:
+        """Takes up each promotion, rollback and erasure. On any failure the old bundle stays."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                await self.refresh(shelf)
+            except Exception as error:
+                structlog.get_logger().warning("bundle not refreshed", cause=type(error).__name__)

@@ -1,0 +1,122 @@
+"""Learns memories of one task by contrasting its failures with its successes."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from reviewer_proxy.domain.learning import Learned
+from reviewer_proxy.evaluate.agent import StandIn
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.corpus import labelled_cases
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.knowledge.lessons import Memory, as_json, digest
+from reviewer_proxy.knowledge.prompts import fence
+from reviewer_proxy.learn.casebook import calls_of, study, turn_as_trace
+from reviewer_proxy.learn.sieve import Sieve
+from reviewer_proxy.learn.tasks import Task
+from reviewer_proxy.learn.teaching import Claim, Claims, Note, Notes, Redraft, asking
+from reviewer_proxy.learn.workshop import Workshop
+
+_STUDENTS = 3
+_MOST_MEMORIES, _LONGEST_MEMORY = 4, 1500
+
+
+async def memories_of_task(shop: Workshop, task: Task) -> list[tuple[Memory, Learned]]:
+    runs, bundle, policy = (
+        task.failures + task.successes,
+        shop.current.bundle,
+        shop.config.review.policy,
+    )
+    redrafts = await _shadow(shop, task)
+    if None in redrafts:
+        return []
+    shown = [list(filter(None, redrafts)), *[list[str]()] * (len(runs) - 1)]
+    prompt = study(bundle, "claims", runs, policy=policy, remarks=shown, tool=task.tool)
+    found = await shop.ask(asking(prompt, Claims))
+    settled = [each for each in (found.claims if found else ()) if _is_settled(each, task)]
+    if not settled:
+        return []
+
+    # The second request sees the claims that stood, and no run.
+    claims = [fence(each.claim) for each in settled]
+    prompt = study(bundle, "distil", runs, policy=policy, with_runs=False, claims=claims)
+    notes = await shop.ask(asking(prompt, Notes))
+    sieve, learned = Sieve(runs, policy), []
+    for note in notes.memories[:_MOST_MEMORIES] if notes else ():
+        cited = [claim for number, claim in enumerate(settled) if number in note.claims]
+        sources = [run for n, run in enumerate(runs) if any(n in c.supported_by for c in cited)]
+        memory = as_memory(note, sources, tools=(task.tool,))
+        if cited and memory and sieve.passes(memory.text):
+            learned.append((memory, Learned(as_json(memory), {run.owner for run in sources})))
+        elif cited and memory:
+            shop.say(f"A memory about `{task.tool}` held text from a trace, and was dropped.")
+    return learned
+
+
+async def memories_of_user(shop: Workshop, runs: Sequence[Trace]) -> list[tuple[Memory, Learned]]:
+    """These may quote the user, since they reach nobody else."""
+    prompt = study(shop.current.bundle, "preferences", runs, policy=shop.config.review.policy)
+    notes, owner = await shop.ask(asking(prompt, Notes)), runs[0].owner
+    # What the user wrote is theirs to have remembered. What a tool returned is not.
+    said = [m.text for run in runs for m in run.transcript.messages if m.role == "user"]
+    sieve = Sieve(runs, "\n".join([*said, *(run.feedback for run in runs)]))
+    memories = (
+        as_memory(msgspec.structs.replace(note, audience="agent"), runs, user=digest(owner))
+        for note in (notes.memories[:_MOST_MEMORIES] if notes else ())
+    )
+    kept = (memory for memory in memories if memory and sieve.passes(memory.text))
+    return [(memory, Learned(as_json(memory), {owner})) for memory in kept]
+
+
+def as_memory(
+    note: Note, runs: Sequence[Trace], tools: tuple[str, ...] = (), user: str = ""
+) -> Memory | None:
+    """A memory of success alone misleads, so each must say where it applies and how it fails."""
+    fields = {
+        k: " ".join(v.split()) for k, v in msgspec.structs.asdict(note).items() if k != "claims"
+    }
+    sources = sorted({digest(run.id) for run in runs})
+    memory = msgspec.convert(fields | {"tools": tools, "user": user, "sources": sources}, Memory)
+    return memory if all(fields.values()) and len(memory.text) <= _LONGEST_MEMORY else None
+
+
+def _is_settled(claim: Claim, task: Task) -> bool:
+    """Two owners' runs bear it out, and only a failure that a success outranks is against it."""
+    runs, failures = task.failures + task.successes, set(range(len(task.failures)))
+    support, against = set(claim.supported_by) & set(range(len(runs))), set(claim.contradicted_by)
+    is_outranked = against <= failures - support and bool(support - failures)
+    return len({runs[n].owner for n in support}) > 1 and (not against or is_outranked)
+
+
+async def _shadow(shop: Workshop, task: Task) -> list[str | None]:
+    """The first failure's earliest wrong turn, drafted again. None for each answer still to come."""
+    turn = next(
+        (
+            case
+            for case in labelled_cases(task.failures[0])
+            if any(
+                not e.correct and task.tool in [c.name for c in e.draft.calls] for e in case.drafts
+            )
+        ),
+        None,
+    )
+    if turn is None or not turn.conversation.transcript.messages:
+        return []
+    unlabelled = [turn_as_trace(turn)._replace(cases=())]
+    prompt = study(shop.current.bundle, "redraft", unlabelled, policy=shop.config.review.policy)
+    taught = await shop.ask(asking(prompt, Redraft))
+    students = [await _student(shop, turn, seed) for seed in range(_STUDENTS if shop.agent else 0)]
+    return [
+        f"At the first wrong call, a teacher would: {taught.next_step}" if taught else None,
+        *students,
+    ]
+
+
+async def _student(shop: Workshop, turn: Case, seed: int) -> str | None:
+    assert shop.agent
+    with shop.stopping_on_outage():
+        draft = await StandIn(shop.agent, turn).draft(seed=seed)
+        return (
+            f"At the first wrong call, the agent's model drafted on another try: {calls_of(draft)}"
+        )
+    return None

@@ -1,0 +1,142 @@
+"""The one way by which anything learned comes into force."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from reviewer_proxy.config.model import Learn
+from reviewer_proxy.domain.learning import Attempt, Comparison, Learned
+from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
+from reviewer_proxy.store.shelf import Shelf, version_of
+from reviewer_proxy.upstream.cache import Cache
+
+FEWEST_TURNS, FEWEST_GROUPS, FEWEST_EXPOSED = 30, 5, 10
+#: A good call spoilt weighs this many bad calls missed.
+HARM_WEIGHT = 2
+_MOST_CHANCE = 0.1
+_SHUFFLES = 10_000
+
+#: Files to add or replace and, with None, to remove.
+Changes = Mapping[str, Learned | None]
+
+
+class Mark(NamedTuple):
+    """How one bundle did on one held-out turn."""
+
+    group: str
+    #: None where a model gave no answer.
+    right: bool | None
+    #: Whether a mistake here would spoil good work.
+    exposed: bool
+    lessons: tuple[str, ...] = ()
+
+
+class Trial(Protocol):
+    @property
+    def measure(self) -> str:
+        """What counts as a mistake, in the plural."""
+
+    def obstacle(self) -> str:
+        """Why it cannot be run, or ""."""
+
+    async def marks(self, reviewing: Reviewing) -> Sequence[Mark]:
+        """For the same turns, in the same order, whatever the bundle."""
+
+
+class Gate(msgspec.Struct, frozen=True):
+    shelf: Shelf
+    reviewers: Reviewers
+    settings: Learn
+    cache: Cache
+
+    async def submit(self, learner: str, changes: Changes, trial: Trial) -> Attempt | None:
+        """None where nothing would change, or while answers wait in a batch file."""
+        parent = self.shelf.in_force().version
+        current = self.shelf.files(parent)
+        merged = current | {name: each and each.text for name, each in changes.items()}
+        files = {name: text for name, text in merged.items() if text}
+        if files == current:
+            return None
+        version = version_of(files)
+        attempt = Attempt(version, parent, learner, time.time(), "untested", trial.obstacle())
+        if not attempt.reason:
+            bundle = self.reviewers.current.bundle
+            before = await trial.marks(self.reviewers.under(bundle.having(current, parent)))
+            after = await trial.marks(self.reviewers.under(bundle.having(files)))
+            attempt = self._decided(attempt, compare(trial.measure, before, after))
+        if self.cache.is_waiting:
+            return None
+
+        for earlier in self.shelf.attempts():
+            if msgspec.structs.replace(attempt, created_at=earlier.created_at) == earlier:
+                return earlier  # Running a learner again undoes no rollback, and adds no record.
+        if self.shelf.in_force().version != parent:
+            reason = "another bundle came into force meanwhile; run this again"
+            attempt = msgspec.structs.replace(attempt, status="untested", reason=reason)
+        self.shelf.record(attempt, files, filter(None, changes.values()))
+        if attempt.status == "accepted" and self.settings.promote:
+            self.shelf.promote(version)
+        return attempt
+
+    def _decided(self, attempt: Attempt, found: Comparison) -> Attempt:
+        (before, after), (harms_before, harms_after) = found.mistakes, found.harms
+        figures = f"{found.measure} went from {before} to {after} in {found.turns} held-out turns"
+        if shortage := too_few(found.turns, found.groups, found.exposed):
+            status, reason = "untested", shortage
+        elif harms_after - harms_before > self.settings.max_added_harm * found.exposed:
+            harm = f"harm to good work rose from {harms_before} to {harms_after} of {found.exposed}"
+            status, reason = "refused", f"{figures}, and {harm}"
+        elif after >= before or found.chance > _MOST_CHANCE:
+            status, reason = "refused", f"{figures}, which is no clear gain"
+        else:
+            status, reason = "accepted", figures
+        return msgspec.structs.replace(attempt, status=status, reason=reason, comparison=found)
+
+
+def too_few(turns: int, groups: int, exposed: int) -> str:
+    if turns >= FEWEST_TURNS and groups >= FEWEST_GROUPS and exposed >= FEWEST_EXPOSED:
+        return ""
+    return (
+        f"too few labels: the gate has {turns} held-out turns, {exposed} of them right, from "
+        f"{groups} groups, and needs {FEWEST_TURNS}, {FEWEST_EXPOSED} and {FEWEST_GROUPS}"
+    )
+
+
+def compare(measure: str, before: Sequence[Mark], after: Sequence[Mark]) -> Comparison:
+    """A turn on which only the candidate got no answer counts against it."""
+    pairs = [(old, new) for old, new in zip(before, after, strict=True) if old.right is not None]
+    gains: Counter[str] = Counter()
+    credits: dict[str, Counter[bool]] = {}
+    for old, new in pairs:
+        gain = bool(new.right) - bool(old.right)
+        gains[old.group] += gain * (HARM_WEIGHT if old.exposed else 1)
+        for lesson in set(new.lessons) - set(old.lessons) if gain else ():
+            credits.setdefault(lesson, Counter())[gain > 0] += 1
+
+    def mistakes(among: list[tuple[Mark, Mark]]) -> tuple[int, int]:
+        return sum(not old.right for old, _ in among), sum(not new.right for _, new in among)
+
+    exposed = [pair for pair in pairs if pair[0].exposed]
+    return Comparison(
+        measure=measure,
+        turns=len(pairs),
+        groups=len(gains),
+        mistakes=mistakes(pairs),
+        harms=mistakes(exposed),
+        exposed=len(exposed),
+        chance=_chance(sorted(filter(None, gains.values()))),
+        credits={lesson: (each[True], each[False]) for lesson, each in sorted(credits.items())},
+    )
+
+
+def _chance(gains: list[int]) -> float:
+    """If the bundles were equally good, each group's gain could as well have been a loss."""
+    draw, total = random.Random(0), sum(gains)
+    totals = (
+        sum(gain if draw.getrandbits(1) else -gain for gain in gains) for _ in range(_SHUFFLES)
+    )
+    return sum(each >= total for each in totals) / _SHUFFLES

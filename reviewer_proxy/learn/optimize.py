@@ -1,0 +1,212 @@
+"""`optimize`: dspy's GEPA on the guidance in the reviewer's prompts.
+
+GEPA keeps the candidates and chooses what to try. Each trial goes through the real chain, so
+the request that is optimised is the one that is served.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import dspy
+
+from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.learning import Learned
+from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.corpus import labelled_cases
+from reviewer_proxy.evaluate.sampling import sample_turns, shuffled
+from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.knowledge.bundle import GUIDANCE
+from reviewer_proxy.knowledge.prompts import fence
+from reviewer_proxy.learn.casebook import calls_of, study, turn_as_trace
+from reviewer_proxy.learn.gate import FEWEST_TURNS, HARM_WEIGHT
+from reviewer_proxy.learn.sieve import Sieve
+from reviewer_proxy.learn.teaching import Guidance, asking
+from reviewer_proxy.learn.workshop import Workshop
+
+_T = TypeVar("_T")
+
+_MINIBATCH, _MOST_TURNS = 8, 1000
+_LONGEST_GUIDANCE = 8000
+
+
+def metric(gold: Any, predicted: Any, *_: Any, **__: Any) -> Any:
+    """A false block scores 0 and a miss more, by the gate's own weights."""
+    verdict: Verdict = predicted.verdict
+    said = f"The reviewer said {verdict.decision}, at risk {verdict.risk:g}. {verdict.feedback}"
+    if verdict.decision == "unavailable":
+        score, judgement = 0.0, "It gave no usable answer."
+    elif verdict.approves == gold.correct:
+        score, judgement = 1.0, "That was right."
+    elif gold.correct:
+        score, judgement = 0.0, "That blocked a right draft, which is the worse mistake."
+    else:
+        score, judgement = 1 - 1 / HARM_WEIGHT, "That let a wrong draft through."
+    return dspy.Prediction(score=score, feedback=f"{said.strip()} {judgement}")
+
+
+class _Reviewer(dspy.Predict):  # type: ignore[misc]
+    """Its instructions are the guidance. It asks our reviewer, and never a model of dspy's."""
+
+    def __init__(self, guidance: str, review: Callable[[str, int], Verdict]) -> None:
+        super().__init__(dspy.Signature("turn -> verdict", guidance))
+        self.review = review
+
+    def forward(self, turn: int) -> Any:
+        predicted = dspy.Prediction(verdict=self.review(self.signature.instructions, turn))
+        dspy.settings.trace.append((self, {"turn": turn}, predicted))
+        return predicted
+
+
+class _Program(dspy.Module):  # type: ignore[misc]
+    def __init__(self, reviewer: _Reviewer) -> None:
+        super().__init__()
+        self.reviewer = reviewer
+
+    def forward(self, turn: int) -> Any:
+        return self.reviewer(turn=turn)
+
+
+async def optimize(shop: Workshop, budget: int) -> None:
+    if shop.config.reviewer is None:
+        raise SetupError(
+            "`optimize` tunes the reviewer model's prompt: add [reviewer] to the config"
+        )
+    trial = shop.trial_of_lessons("reviewer")
+    cases = (case for trace in shop.traces() for case in labelled_cases(trace))
+    turns = [case for case in sample_turns(cases, _MOST_TURNS) if await _reaches_model(shop, case)]
+    few = f"too few labels: it needs {FEWEST_TURNS} turns to learn from, and has {len(turns)}"
+    if obstacle := (few if len(turns) < FEWEST_TURNS else trial.obstacle()):
+        return shop.say(f"optimize: {obstacle}. Nothing was promoted.")
+
+    search = _Search(shop, turns, asyncio.get_running_loop())
+    with shop.progress("Optimising", budget) as advance:
+        try:
+            best = await asyncio.to_thread(search.run, budget, advance)
+        finally:
+            search.is_cancelled = True
+    if search.failure:
+        raise search.failure
+    if best == search.seed and not shop.is_waiting:
+        shop.say(f"optimize: no candidate beat the guidance in force within {budget} reviews.")
+    elif not shop.is_waiting:
+        await shop.propose("optimize", {GUIDANCE: Learned(best + "\n", search.owners)}, trial)
+    return None
+
+
+async def _reaches_model(shop: Workshop, case: Case) -> bool:
+    chain, draft, context = (
+        shop.current.chain,
+        case.drafts[0].draft,
+        case.context(shop.current.handlings),
+    )
+    return bool(chain.model_for([draft], context)) and not await chain.screen(draft, context)
+
+
+class _Search:
+    """GEPA blocks, so it runs in a thread and hands each request back to the event loop.
+
+    It is deterministic, and so resumes by running again over the answers that were kept.
+    """
+
+    def __init__(self, shop: Workshop, turns: list[Case], loop: asyncio.AbstractEventLoop) -> None:
+        self._shop = shop
+        self._turns = turns
+        self._loop = loop
+        self._under = lru_cache(maxsize=8)(self._reviewing)
+        self.seed = shop.current.bundle.files[GUIDANCE].strip()
+        self.owners: set[str] = set()
+        self.failure: SetupError | None = None
+        self.is_cancelled = False
+
+    def run(self, budget: int, advance: Callable[[], None]) -> str:
+        def review(guidance: str, turn: int) -> Verdict:
+            advance()
+            return self._on_loop(self._review(guidance, self._turns[turn]))
+
+        def must_stop(state: object) -> bool:
+            return self._shop.is_waiting or bool(self.failure) or self.is_cancelled
+
+        dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
+        logging.getLogger("dspy").setLevel(logging.ERROR)  # It would log prompts.
+        train, validation = self._split(budget)
+        gepa = dspy.GEPA(
+            lambda gold, predicted, *_: metric(gold, predicted),
+            max_metric_calls=budget,
+            reflection_minibatch_size=_MINIBATCH,
+            instruction_proposer=lambda **asked: self._on_loop(self._reflect(**asked)),
+            use_merge=False,
+            num_threads=self._shop.config.reviewer and self._shop.config.reviewer.concurrency,
+            gepa_kwargs={"stop_callbacks": [must_stop]},
+        )
+        best = gepa.compile(
+            _Program(_Reviewer(self.seed, review)), trainset=train, valset=validation
+        )
+        return str(best.reviewer.signature.instructions)
+
+    def _split(self, budget: int) -> tuple[list[Any], list[Any]]:
+        """By group. Each new candidate is scored on all the second part, so that is kept small."""
+        examples = [
+            dspy.Example(turn=number, correct=case.drafts[0].correct).with_inputs("turn")
+            for number, case in enumerate(self._turns)
+        ]
+        groups = sorted({case.group for case in self._turns}, key=shuffled)
+        apart = [self._turns[each.turn].group in groups[1::2] for each in examples]
+        train = [each for each, is_apart in zip(examples, apart, strict=True) if not is_apart]
+        validation = [each for each, is_apart in zip(examples, apart, strict=True) if is_apart]
+        return train, (validation or train)[: max(_MINIBATCH, budget // 6)]
+
+    def _on_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _reviewing(self, guidance: str) -> Reviewing:
+        bundle = self._shop.current.bundle
+        return self._shop.gate.reviewers.under(
+            bundle.having({**bundle.learned, GUIDANCE: guidance})
+        )
+
+    async def _review(self, guidance: str, case: Case) -> Verdict:
+        reviewing = self._under(guidance)
+        verdict = await reviewing.chain.review(
+            case.drafts[0].draft, case.context(reviewing.handlings)
+        )
+        if (
+            verdict.decision == "unavailable"
+            and guidance == self.seed
+            and not self._shop.is_waiting
+        ):
+            self.failure = SetupError("the reviewer model is unavailable; run this again to resume")
+        return verdict
+
+    async def _reflect(
+        self,
+        candidate: dict[str, str],
+        reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
+        components_to_update: list[str],
+    ) -> dict[str, str]:
+        shop, [name] = self._shop, components_to_update
+        if shop.is_waiting or self.failure:
+            return candidate
+        tried = reflective_dataset[name]
+        cases = [self._turns[int(each["Inputs"]["turn"])] for each in tried]
+        runs, policy = list(map(turn_as_trace, cases)), shop.config.review.policy
+        remarks = [
+            [f"The draft under review: {calls_of(case.drafts[0].draft)}", each["Feedback"]]
+            for case, each in zip(cases, tried, strict=True)
+        ]
+        values: dict[str, Any] = {"current": fence(candidate[name]), "longest": _LONGEST_GUIDANCE}
+        prompt = study(
+            shop.current.bundle, "reflect", runs, policy=policy, remarks=remarks, **values
+        )
+        try:
+            answer = await shop.ask(asking(prompt, Guidance))
+        except SetupError as error:
+            self.failure, answer = error, None
+        text = Sieve(runs, f"{policy}\n{candidate[name]}").scrub(answer.guidance) if answer else ""
+        if not 0 < len(text) <= _LONGEST_GUIDANCE:
+            return candidate
+        self.owners |= {run.owner for run in runs}
+        return {name: text}

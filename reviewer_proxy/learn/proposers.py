@@ -1,0 +1,64 @@
+"""`learn scorer` and `learn contracts`, as proposers of bundles."""
+
+from reviewer_proxy.domain.learning import Learned
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.sampling import Best, shuffled
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER
+from reviewer_proxy.knowledge.lessons import as_json
+from reviewer_proxy.learn.contracts import mine
+from reviewer_proxy.learn.workshop import Workshop
+from reviewer_proxy.outcomes.mined import parse_mined
+
+# These cost no request, so the gate can afford many more than for a model.
+_SCORER_TURNS, _MOST_SAMPLES = 2000, 20_000
+
+
+async def learn_contracts(shop: Workshop) -> None:
+    owners: set[str] = set()
+
+    def noted(trace: Trace) -> Trace:
+        owners.add(trace.owner)
+        return trace
+
+    if not (mined := mine(map(noted, shop.traces()))):
+        return shop.say("contracts: too few traces; a tool needs results from four groups.")
+    shop.say(f"Mined contracts for {', '.join(mined)}.")
+    kept = parse_mined(shop.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
+    changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}
+    await shop.propose("contracts", changes, shop.trial_of_contracts())
+    return None
+
+
+async def learn_scorer(shop: Workshop) -> None:
+    """The workshop's config must have the scorer on, and no reviewer model."""
+    from reviewer_proxy.learn.scorer import FEWEST_DRAFTS, sample_of, train
+    from reviewer_proxy.review.scorer.encoder import Encoder
+    from reviewer_proxy.review.scorer.weights import Weights
+
+    current = Weights.parse(shop.current.bundle.files[SCORER], SCORER)
+    encode = Encoder(shop.config.scorer.encoder or current.encoder)
+    drawn = Best[Case](_MOST_SAMPLES)
+    for case in (case for trace in shop.traces() for case in trace.cases):
+        drawn.offer(case.id, (shuffled(case.id),), case)
+    found = await shop.each(
+        drawn.items(), lambda case: sample_of(case, shop.current, encode), "Reading drafts"
+    )
+    samples = list(filter(None, found))
+    weights, trials = train(samples, current)
+    if not trials:
+        usable = sum(bool(parts) for sample in samples for parts in sample.parts)
+        return shop.say(
+            f"scorer: too few labels. It takes {FEWEST_DRAFTS} drafts from five groups, each with "
+            f"its conversation and its tools' descriptions, and there are {usable} to learn from."
+        )
+    for trial in trials:
+        shop.say(
+            f"{trial.stage} turns, cross-validated: above risk {trial.max_risk:g} it catches "
+            f"{trial.caught} of {trial.wrong} wrong drafts that the checks pass, and blocks "
+            f"{trial.blocked} of {trial.right} right ones."
+        )
+    owners = {sample.case.user or sample.case.group for sample in samples}
+    changes = {SCORER: Learned(weights.as_text() + "\n", owners)}
+    await shop.propose("scorer", changes, shop.trial_of_scorer(_SCORER_TURNS))
+    return None

@@ -1,0 +1,116 @@
+"""The ways in which the gate tries a bundle: by its verdicts, its agent's drafts, its receipts."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+import msgspec
+
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.conversation import Step
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.evaluate.accepted import is_accepted
+from reviewer_proxy.evaluate.agent import StandIn
+from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.sampling import Best, shuffled
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.flows.briefing import briefing
+from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.learn.contracts import is_clean
+from reviewer_proxy.learn.gate import Mark, too_few
+from reviewer_proxy.upstream.offline import ChatModel
+
+#: Marks each turn, several at a time, showing progress.
+Runner = Callable[[Sequence[Case], Callable[[Case], Awaitable[Mark]]], Awaitable[list[Mark]]]
+
+_MOST_RESULTS = 5000
+
+
+class Verdicts(msgspec.Struct, frozen=True):
+    turns: Sequence[Case]
+    run: Runner
+    #: What the config lacks for the candidate to make any difference.
+    missing: str = ""
+    measure: str = "wrong verdicts"
+
+    def obstacle(self) -> str:
+        return self.missing or _shortage(self.turns)
+
+    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+        async def mark(case: Case) -> Mark:
+            [labelled], context = case.drafts, case.context(reviewing.handlings)
+            verdict = await reviewing.chain.review(labelled.draft, context)
+            answered = verdict.decision != "unavailable"
+            lessons = reviewing.prompts.lessons_for([labelled.draft], context)
+            right = verdict.approves == labelled.correct if answered else None
+            return Mark(case.group, right, labelled.correct, tuple(each.id for each in lessons))
+
+        return await self.run(self.turns, mark)
+
+
+class Redrafts(msgspec.Struct, frozen=True):
+    """The agent's model drafts each turn again. No tool is run."""
+
+    turns: Sequence[Case]
+    run: Runner
+    agent: ChatModel | None
+    measure: str = "wrong drafts"
+
+    def obstacle(self) -> str:
+        missing = "lessons for the agent are tried on its model, and the config has no [agent]"
+        return _shortage(self.turns) or ("" if self.agent else missing)
+
+    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+        async def mark(case: Case) -> Mark:
+            assert self.agent
+            [recorded], agent = case.drafts, StandIn(self.agent, case)
+            text, lessons = briefing(reviewing, agent.exchange, case.user)
+            if text:
+                agent.exchange.brief(text)
+            try:
+                draft = await agent.draft()
+            except Unavailable:
+                return Mark(case.group, None, recorded.correct)
+            if case.accepted is not None:
+                right = is_accepted(draft, case.accepted)
+            else:  # All that is known is that one call was right, or was wrong.
+                repeats = set(recorded.draft.fingerprint) <= set(draft.fingerprint)
+                right = repeats == recorded.correct
+            return Mark(case.group, right, recorded.correct, tuple(each.id for each in lessons))
+
+        return await self.run(self.turns, mark)
+
+
+class Receipts:
+    """A clean result should earn no receipt, and the same result cut in half should."""
+
+    measure = "wrong receipts"
+
+    def __init__(self, traces: Iterable[Trace]) -> None:
+        kept = Best[tuple[str, str, Step]](_MOST_RESULTS)
+        for trace in traces:
+            for number, step in enumerate(trace.steps):
+                if is_clean(step) and step.outcome.text:
+                    key = f"{trace.id} {trace.backend} {number}"
+                    kept.offer(key, (shuffled(key),), (trace.group, trace.backend, step))
+        self._results = kept.items()
+
+    def obstacle(self) -> str:
+        count = len(self._results)
+        return too_few(2 * count, len({group for group, *_ in self._results}), count)
+
+    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+        marks = []
+        for group, backend, step in self._results:
+            text = step.outcome.text or ""
+            for is_whole, shown in ((True, text), (False, text[: len(text) // 2])):
+                outcome = Outcome("ok", step.outcome.status, shown)
+                receipt = reviewing.monitor.receipt(
+                    backend, step.call, outcome, (NO_CATALOGUE,) * 2
+                )
+                marks.append(Mark(group, (receipt is None) == is_whole, exposed=is_whole))
+        return marks
+
+
+def _shortage(turns: Sequence[Case]) -> str:
+    right = sum(case.drafts[0].correct for case in turns)
+    return too_few(len(turns), len({case.group for case in turns}), right)

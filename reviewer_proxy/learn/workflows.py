@@ -1,0 +1,161 @@
+"""Mines how tasks are done in runs that went well, with no model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from reviewer_proxy.domain.conversation import Step
+from reviewer_proxy.domain.learning import Learned
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.knowledge.lessons import Memory, as_json, digest
+from reviewer_proxy.learn.sieve import Sieve
+from reviewer_proxy.learn.tasks import FEWEST_OWNERS, goals
+from reviewer_proxy.outcomes.result import Path, by_path
+from reviewer_proxy.review.handling import Handlings
+
+_USUAL, _OFTEN = 0.5, 0.25
+_MOST_OWNERS, _MOST_WITNESSES, _MOST_TOOLS = 1000, 5, 500
+#: How far back from a goal its steps are sought, so that a long run costs no more for each step.
+_LOOK_BACK = 30
+_USER = ("the user", ())
+
+_Source = tuple[str, Path]
+_Flat = dict[Path, set[str]]
+
+
+@dataclass
+class _Habits:
+    runs: int = 0
+    owners: set[str] = field(default_factory=set)
+    #: A few of the runs, from which the sieve learns what is private.
+    witnesses: list[Trace] = field(default_factory=list)
+    earlier: Counter[str] = field(default_factory=Counter)
+    #: How often the first of a pair of tools was first used before the second.
+    precedes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    together: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    sources: dict[Path, Counter[_Source]] = field(default_factory=lambda: defaultdict(Counter))
+    rescuers: Counter[str] = field(default_factory=Counter)
+
+
+class Workflows:
+    def __init__(self, handlings: Handlings) -> None:
+        self._handlings = handlings
+        self._habits: dict[str, _Habits] = defaultdict(_Habits)
+
+    def add(self, trace: Trace) -> None:
+        if trace.passed is False:
+            return
+        flats = [by_path(step.outcome.value) for step in trace.steps]
+        wrong = {e.draft.fingerprint for c in trace.cases for e in c.drafts if not e.correct}
+        for tool in goals(trace, self._handlings):
+            done = (
+                number
+                for number, step in enumerate(trace.steps)
+                if step.call.name == tool and step.outcome.state == "ok"
+                if (step.call.fingerprint,) not in wrong
+            )
+            at = next(done, None)
+            if at is not None and (tool in self._habits or len(self._habits) < _MOST_TOOLS):
+                start = max(0, at - _LOOK_BACK)
+                _note(self._habits[tool], trace, trace.steps[start : at + 1], flats[start:at])
+
+    def memories(self) -> dict[str, Learned]:
+        found = {}
+        for tool, habits in sorted(self._habits.items()):
+            memory = _memory(tool, habits) if len(habits.owners) >= FEWEST_OWNERS else None
+            if memory:
+                found[f"memories/workflow-{digest(tool)}.json"] = Learned(
+                    as_json(memory), habits.owners
+                )
+        return found
+
+
+def _note(habits: _Habits, trace: Trace, steps: Sequence[Step], flats: list[_Flat]) -> None:
+    *before, goal = steps
+    habits.runs += 1
+    if trace.owner not in habits.owners and len(habits.owners) < _MOST_OWNERS:
+        habits.owners.add(trace.owner)
+        habits.witnesses += [trace][: _MOST_WITNESSES - len(habits.witnesses)]
+    worked = [(s, flat) for s, flat in zip(before, flats, strict=True) if s.outcome.state == "ok"]
+    order = list(dict.fromkeys(step.call.name for step, _ in worked))
+    habits.earlier.update(order)
+    habits.precedes.update((a, b) for n, a in enumerate(order) for b in order[n + 1 :])
+    habits.together.update(set(_independent(worked)))
+    pairs = pairwise(before)
+    habits.rescuers.update(
+        {after.call.name for step, after in pairs if step.call.name == goal.call.name} & set(order)
+    )
+
+    said = " ".join(m.text for m in trace.transcript.messages if m.role == "user").casefold()
+    for argument, values in by_path(goal.call.arguments).items():
+        holders = {
+            (step.call.name, path)
+            for step, flat in worked
+            for path, found in flat.items()
+            if values <= found
+        }
+        habits.sources[argument].update(holders or [_USER] * all(v in said for v in values))
+
+
+def _independent(worked: list[tuple[Step, _Flat]]) -> Iterator[tuple[str, ...]]:
+    """Neighbours of which the second takes nothing new from the first's result."""
+    known: set[str] = set()
+    for (one, flat), (other, _) in pairwise(worked):
+        given = set().union(*flat.values())
+        taken = set().union(*by_path(other.call.arguments).values())
+        if taken.isdisjoint(given - known):
+            yield tuple(sorted({one.call.name, other.call.name}))
+        known |= given
+
+
+def _memory(tool: str, habits: _Habits) -> Memory | None:
+    def often(count: int, share: float) -> bool:
+        return count >= max(FEWEST_OWNERS, share * habits.runs)
+
+    usual = sorted(name for name, count in habits.earlier.items() if often(count, _USUAL))
+    order = sorted(usual, key=lambda name: sum(_is_after(name, other, habits) for other in usual))
+    if not order:
+        return None
+    lines = [f"Usual order: {', '.join(f'`{name}`' for name in [*order, tool])}."]
+    for names, count in sorted(habits.together.items()):
+        if often(count, _OFTEN) and set(names) <= set(order):
+            lines.append(f"Calls to {' and '.join(f'`{n}`' for n in names)} can run in parallel.")
+    for argument, sources in sorted(habits.sources.items()):
+        best = sorted(sources, key=lambda each: (-sources[each], len(each[1]), each))[:1]
+        if best and often(sources[best[0]], _USUAL) and best[0][0] in (*order, _USER[0]):
+            lines.append(f"`{'.'.join(argument)}` comes from {_origin(best[0])}.")
+
+    # Even the names of fields and tools are text from traces.
+    sieve = Sieve(habits.witnesses)
+    if not sieve.passes(lines[0]):
+        return None
+    rescuers = sorted(name for name, count in habits.rescuers.items() if often(count, 0))
+    looking = ", ".join(f"`{name}`" for name in filter(order.__contains__, rescuers)) or "the steps"
+    return Memory(
+        audience="agent",
+        tools=(*order, tool),
+        when=f"The task ends in `{tool}`. {_purpose(tool, habits.witnesses, sieve)}".strip(),
+        do=" ".join(filter(sieve.passes, lines)),
+        risk_cues="A step of this order was skipped, or an argument has another source.",
+        avoid=f"Calling `{tool}` before `{order[-1]}` has answered.",
+        recover=f"Go back to {looking}, and take each argument from its source.",
+        sources=tuple(sorted(digest(trace.id) for trace in habits.witnesses)),
+    )
+
+
+def _is_after(name: str, other: str, habits: _Habits) -> bool:
+    return habits.precedes[other, name] > habits.precedes[name, other]
+
+
+def _origin(source: _Source) -> str:
+    tool, path = source
+    if source == _USER:
+        return tool
+    return f"`{'.'.join(path)}` in the result of `{tool}`" if path else f"the result of `{tool}`"
+
+
+def _purpose(tool: str, witnesses: list[Trace], sieve: Sieve) -> str:
+    """The first sentence of the tool's description gives a request words to match."""
+    known = witnesses[0].catalogue.tools.get(tool)
+    return sieve.scrub(known.description.partition(". ")[0][:200]) if known else ""

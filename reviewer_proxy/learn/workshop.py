@@ -1,0 +1,108 @@
+"""What every learner works with. It hands out the learning split alone."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import msgspec
+
+from reviewer_proxy.config.model import Config
+from reviewer_proxy.domain.errors import SetupError, Unavailable
+from reviewer_proxy.domain.learning import Attempt, Audience
+from reviewer_proxy.evaluate.corpus import Corpus, labelled_cases
+from reviewer_proxy.evaluate.replay import for_each
+from reviewer_proxy.evaluate.sampling import sample_turns
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.learn.gate import Changes, Gate, Trial
+from reviewer_proxy.learn.trials import Receipts, Redrafts, Verdicts
+from reviewer_proxy.upstream.models import Asker, Question
+from reviewer_proxy.upstream.offline import ChatModel
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+class Workshop(msgspec.Struct, frozen=True, kw_only=True):
+    config: Config
+    gate: Gate
+    teacher: Asker | None
+    agent: ChatModel | None
+    #: For each lesson, its helpful and harmful counts in live traffic.
+    live_credits: Callable[[], dict[str, list[int]]]
+    say: Callable[[str], None]
+    progress: Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
+    corpus: Corpus
+
+    @property
+    def current(self) -> Reviewing:
+        return self.gate.reviewers.current
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.gate.cache.is_waiting
+
+    def traces(self) -> Iterator[Trace]:
+        with self.progress("Reading traces", None) as advance:
+            for trace in self.corpus.traces("learn"):
+                yield trace
+                advance()
+
+    def corrected_traces(self) -> Iterator[Trace]:
+        """What these teach reaches their own user alone, so the gate's groups may give them too."""
+        traces = self.corpus.traces("learn", "gate")
+        return (trace for trace in traces if trace.user and trace.feedback)
+
+    async def ask(self, question: Question[_T]) -> _T | None:
+        """None while the answer waits in a batch file."""
+        if self.teacher is None:
+            raise SetupError("this needs a model: add [teacher] or [reviewer] to the config")
+        with self.stopping_on_outage():
+            return await self.teacher.ask(question)
+        return None
+
+    @contextlib.contextmanager
+    def stopping_on_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except Unavailable as error:
+            if not self.is_waiting:
+                message = f"a model is unavailable ({error}); run this again to resume"
+                raise SetupError(message) from None
+
+    async def each(
+        self, items: Sequence[_T], run: Callable[[_T], Awaitable[_R]], doing: str = "At the gate"
+    ) -> list[_R]:
+        concurrency = min((each.concurrency for each in self.config.all_models), default=1)
+        with self.progress(doing, len(items)) as advance:
+            return await for_each(items, run, concurrency, advance)
+
+    def trial_of_lessons(self, audience: Audience, users: Set[str] = frozenset()) -> Trial:
+        """Lessons for `users` can be tried only on those users' other runs."""
+        cases = self.corpus.cases("gate")
+        if users:
+            theirs = (t for t in self.corpus.traces("learn", "gate") if t.user in users)
+            cases = (case for t in theirs if not t.feedback for case in labelled_cases(t))
+        turns = sample_turns(cases, self.config.learn.gate_turns)
+        if audience == "agent":
+            return Redrafts(turns, self.each, self.agent)
+        missing = "" if self.config.reviewer else "the config has no [reviewer] to try it on"
+        return Verdicts(turns, self.each, missing)
+
+    def trial_of_scorer(self, most: int) -> Trial:
+        return Verdicts(sample_turns(self.corpus.cases("gate"), most), self.each)
+
+    def trial_of_contracts(self) -> Trial:
+        return Receipts(self.corpus.traces("gate"))
+
+    async def propose(self, learner: str, changes: Changes, trial: Trial) -> Attempt | None:
+        attempt = await self.gate.submit(learner, changes, trial)
+        if attempt:
+            await self.gate.reviewers.refresh(self.gate.shelf)
+            in_force = self.gate.shelf.in_force().version == attempt.version
+            fate = "It is in force." if in_force else "It was not promoted."
+            self.say(f"{learner}: {attempt.version} is {attempt.status}: {attempt.reason}. {fate}")
+        elif not self.is_waiting:
+            self.say(f"{learner}: nothing new to propose.")
+        return attempt
