@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from reviewer_proxy.cli import bundles, learning, offline
+from reviewer_proxy.cli import bundles, importing, learning, offline
 from reviewer_proxy.cli.common import FILE, config_option, load, run
 from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.errors import SetupError
@@ -21,7 +21,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[offline.evaluate, learning.learn, learning.optimize, bundles.bundles, bundles.erase_],
+    commands=[offline.evaluate, importing.import_traces, learning.learn, learning.optimize, bundles.bundles, bundles.erase_],
 )
 @click.version_option(package_name="reviewer-proxy")
 def main() -> None:

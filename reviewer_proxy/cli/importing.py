@@ -1,0 +1,62 @@
+"""The `import` command."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from reviewer_proxy.cli.common import FILE, config_option, load
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@config_option
+def import_traces(files: tuple[Path, ...], config: Path | None) -> None:
+    """Store the traces in FILES: cases, episodes, transcripts, Langfuse or OpenTelemetry."""
+    from sqlalchemy.exc import DBAPIError
+
+    from reviewer_proxy.store.database import open_database
+
+    store = load(config).store.path
+    engine = open_database(store)
+    try:
+        clean = [_import_file(engine, path) for path in files]
+    except DBAPIError as error:
+        raise click.ClickException(f"cannot write to the store {store}: {error.orig}") from None
+    finally:
+        engine.dispose()
+    if not all(clean):
+        raise SystemExit(1)
+
+
+def _import_file(engine: "Engine", path: Path) -> bool:
+    """Returns whether all of it could be used."""
+    from reviewer_proxy.cli.progress import progress
+    from reviewer_proxy.evaluate.importers.files import read_file
+    from reviewer_proxy.store.traces import add_traces
+
+    read = bad = 0
+
+    def complain(place: str, cause: str) -> None:
+        nonlocal bad
+        bad += 1
+        click.echo(f"{place}: {cause}", err=True)
+
+    def lines() -> Iterator[dict[str, Any]]:
+        nonlocal read
+        with progress("Importing") as advance:
+            for line in read_file(path, complain):
+                read += 1
+                advance()
+                yield line
+
+    added = add_traces(engine, lines())
+    skipped = f", {bad} bad" if bad else ""
+    click.echo(f"{path}: {added} added, {read - added} already there{skipped}")
+    if not (read or bad):
+        complain(str(path), "no conversation found; an export must include the models' messages")
+    return not bad

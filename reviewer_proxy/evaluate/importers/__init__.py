@@ -1,0 +1,1 @@
+"""Turns transcripts and trace exports into lines as a case or episode file has them."""

@@ -1,0 +1,52 @@
+"""Langfuse's traces and observations."""
+
+import re
+from typing import Any
+
+from reviewer_proxy.evaluate.importers.conventions import agent_run, exchange, tool_run
+from reviewer_proxy.evaluate.importers.messages import unpacked
+from reviewer_proxy.evaluate.importers.spans import Scores, Span
+from reviewer_proxy.wire.models.exchange import Json
+
+# Under any other name, such as `toxicity`, true may as well be bad news.
+_MEANS_PASSED = re.compile(r"pass(ed)?|success|correct(ness)?|(user.?)?feedback", re.IGNORECASE)
+
+
+def read_trace(trace: Json) -> Span:
+    """Who the trace belongs to and how it was scored, as a span that precedes the others."""
+    # The traces API may list scores by id only.
+    scores = [score for score in trace.get("scores") or () if isinstance(score, dict)]
+    verdicts = [
+        bool(score["value"])
+        for score in scores
+        if score.get("dataType") == "BOOLEAN" and _MEANS_PASSED.fullmatch(score["name"])
+    ]
+    comments = [f"{score['name']}: {score['comment']}" for score in scores if score.get("comment")]
+    event = Scores(all(verdicts) if verdicts else None, sorted(comments))
+    return Span(trace["id"], "", None, "", _get(trace, "user_id"), _get(trace, "session_id"), event)
+
+
+def is_observation(record: Json) -> bool:
+    return bool("type" in record and _get(record, "trace_id") and _get(record, "start_time"))
+
+
+def read_observation(row: Json) -> Span:
+    keys = ("trace_id", "id", "parent_observation_id", "start_time", "user_id", "session_id")
+    span = Span(*(_get(row, key) for key in keys))
+    metadata = unpacked(row.get("metadata"))
+    attributes = unpacked(metadata.get("attributes") or {}) if isinstance(metadata, dict) else {}
+    if row["type"] == "GENERATION" and row.get("input"):
+        span.event = exchange(attributes, row["input"], row.get("output"))
+    elif row["type"] == "TOOL":
+        failed = row.get("level") == "ERROR"
+        output = unpacked(row.get("output")) or (_get(row, "status_message") if failed else None)
+        span.event = tool_run(attributes, row.get("name"), output, failed=failed)
+    elif row["type"] == "AGENT":
+        span.event = agent_run(attributes)
+    return span
+
+
+def _get(row: Json, key: str) -> Any:
+    """Exports to blob storage spell keys in snake case, and the UI and the API in camel case."""
+    first, *rest = key.split("_")
+    return row.get(key) or row.get(first + "".join(map(str.title, rest))) or None
