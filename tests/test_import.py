@@ -123,6 +123,8 @@ def test_credentials_in_arguments_are_not_stored(read):
         (json_lines({"messages": [{"content": "Hi."}]}), "message 0"),
         (json_lines({"messages": [{"role": "assistant", "tool_calls": [{}]}]}), "function name"),
         (json_lines({"messages": [{"role": "assistant", "tool_calls": [3]}]}), "wrong shape"),
+        (json_lines([ASK | {"role": "customer"}]), "the role 'customer'"),
+        (json_lines([DONE | {"content": [{"type": "tool-call"}]}]), "neither in `tool_calls`"),
         (json_lines(TRANSCRIPT | {"passed": "yes"}), "$.passed"),
         (json_lines(TRANSCRIPT | {"tools": "refund"}), "tools"),
         (json_lines(EPISODE | {"messages": [ASK]}), "a label points at"),
@@ -218,7 +220,7 @@ def test_otlp_lines_with_a_result_that_only_the_tool_span_has(read):
     assert read(content, complaints) == [
         {"id": "t/1", "group": "s", "tools": TOOLS, "messages": messages}
     ]
-    assert complaints[0].startswith(":3: span 1: the messages are not valid JSON")
+    assert complaints[0].startswith(":3: record 1: span 1: the messages are not valid JSON")
 
 
 OPENLLMETRY = {

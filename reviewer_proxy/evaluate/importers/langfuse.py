@@ -39,7 +39,9 @@ def read_observation(row: Json) -> Span:
         span.event = exchange(attributes, row["input"], row.get("output"))
     elif row["type"] == "TOOL":
         failed = row.get("level") == "ERROR"
-        output = unpacked(row.get("output")) or (_get(row, "status_message") if failed else None)
+        output = unpacked(row.get("output"))
+        if failed and not output:
+            output = _get(row, "status_message")
         span.event = tool_run(attributes, row.get("name"), output, failed=failed)
     elif row["type"] == "AGENT":
         span.event = agent_run(attributes)

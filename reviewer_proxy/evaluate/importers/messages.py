@@ -13,7 +13,8 @@ from reviewer_proxy.wire import chat
 from reviewer_proxy.wire.models import messages_blocks, responses_items
 from reviewer_proxy.wire.models.exchange import Json
 
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
+_ROLES |= {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _RESPONSES_ITEMS = ("_call", "_output", "reasoning", "mcp_list_tools")
 
@@ -109,6 +110,8 @@ def _from_chat(item: Json) -> Message:
     calls = item.get("tool_calls") or (item.get("additional_kwargs") or {}).get("tool_calls") or []
     if legacy := item.get("function_call"):
         calls = [*calls, legacy]
+    if not calls and isinstance(content, list) and any("call" in part.type for part in content):
+        raise BadInput("a tool call is neither in `tool_calls` nor a `tool_use` block")
     answers, failed = _id(item.get("tool_call_id")), item.get("is_error") or None
     return Message(item["role"], content, list(map(_call, calls)) or None, answers, None, failed)
 
@@ -153,10 +156,9 @@ def _id(value: Any) -> str | None:
 
 def _plain(message: Message) -> Message:
     """One spelling for what sources spell in several ways."""
-    if not (message.role and isinstance(message.role, str)):
-        raise BadInput("a message's `role` is not a name")
-    role = message.role.lower()
+    if not (role := _ROLES.get(str(message.role).strip().lower())):
+        raise BadInput(f"the role {message.role!r} is not system, user, assistant or tool")
     content = message.text if message.is_all_text else message.content
     if message.tool_calls and not content:
         content = None
-    return replace(message, role=_ROLES.get(role, role), content=content)
+    return replace(message, role=role, content=content)
