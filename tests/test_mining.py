@@ -89,25 +89,24 @@ def test_what_it_was_mined_from_keeps_to_the_contract(values):
 async def test_contracts_and_recoveries_are_learned_from_files_and_the_store(
     start, backend, write_config, tmp_path
 ):
-    out = tmp_path / "mined.json"
-    command = ("learn", "contracts", "--config", write_config(), "--out", out)
-    code, _, err = await run(*command)
-    assert (code, "too few traces" in err) == (1, True)
+    command = ("learn", "contracts", "--config", write_config())
+    assert "too few traces" in (await run(*command))[1]
 
     proxy = await start()
     backend.reply = lambda sent: order(int(sent.json["id"][1:]) - 100)
-    for number in range(12):
+    for number in range(80):
         await proxy.call("get_order", f"s{number}", id=f"A{number + 100}")
     await proxy.stop()
 
-    def episode(helper, passed):
+    def episode(group, helper, passed):
         failure = exchange(call("refund", id="A5"), "Error: order A5 is closed")
-        return {"messages": [user("Hi"), *failure, *exchange(call(helper), "ok")], "passed": passed}
+        messages = [user("Hi"), *failure, *exchange(call(helper), "ok")]
+        return {"group": group, "messages": messages, "passed": passed}
 
-    lines = [episode("reopen", True)] * 2 + [episode("shout", False)] * 5
-    assert (await run(*command, write_lines(tmp_path / "e.jsonl", lines)))[0] == 0
+    lines = [episode(n, *(("reopen", True) if n < 12 else ("shout", False))) for n in range(40)]
+    assert "It is in force" in (await run(*command, write_lines(tmp_path / "e.jsonl", lines)))[1]
 
-    proxy = await start('[review]\nmined_contracts = "mined.json"')
+    proxy = await start()
     backend.reply = lambda _: order(3)
     receipts = (await proxy.call("get_order", id="A777")).headers["X-Reviewer-Receipt"]
     assert "`id` does not match the argument" in receipts

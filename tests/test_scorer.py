@@ -14,6 +14,7 @@ from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.conversation import Conversation, Message, Transcript
 from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.evaluate.corpus import split_of
 from reviewer_proxy.wire.chat import read_catalogue
 from tests.client import call, candidates, exchange, tool, user
 from tests.commands import run, write_lines
@@ -133,12 +134,8 @@ async def test_it_learns_later_turns_from_labels_and_the_models_verdicts(
         made = call("refund", order=f"B{number}", amount=amount)
         return made, {"messages": messages, "tools": [REFUND, WEATHER]}
 
-    out = tmp_path / "learned.json"
     proxy = await start(model.settings())
-    code, _, err = await run("learn", "scorer", "--config", write_config(), "--out", out)
-    assert (code, "too few labels" in err, out.exists()) == (1, True, False)
-
-    for number in range(60):
+    for number in range(160):
         # The model catches half of the wrong amounts, and a person the rest.
         made, setting = turn(number, 999)
         model.reply = lambda _, n=number: verdict("revise" if n % 2 else "approve")
@@ -146,13 +143,18 @@ async def test_it_learns_later_turns_from_labels_and_the_models_verdicts(
         if answer["decision"] == "approve":
             await proxy.label(answer["id"], False)
     await proxy.stop()
-    right = (turn(number, number + 20) for number in range(210))
-    lines = [each | {"drafts": [{"tool_calls": [made], "correct": True}]} for made, each in right]
+    lines = [
+        setting | {"group": number, "drafts": [{"tool_calls": [made], "correct": True}]}
+        for number in range(460)
+        for made, setting in [turn(number, number + 20)]
+    ]
     path = write_lines(tmp_path / "right.jsonl", lines)
-    code, said, _ = await run("learn", "scorer", path, "--config", write_config(), "--out", out)
-    assert (code, "of 60 wrong drafts" in said, "0 of 210 right" in said) == (0, True, True)
+    _, said, err = await run("learn", "scorer", path, "--config", write_config())
+    assert "It is in force" in said, err
+    to_learn = sum(split_of(f"s{number}") == "learn" for number in range(160))
+    assert f"of {to_learn} wrong drafts" in said
 
-    proxy = await start(ON + 'weights = "learned.json"\nmax_risk = 0.5')
+    proxy = await start(ON + "max_risk = 0.5")
     for amount, decision in ((520, "approve"), (77, "revise")):
         made, setting = turn(500, amount)
         assert (await proxy.review(made, **setting))["decision"] == decision

@@ -21,7 +21,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[offline.evaluate, importing.import_traces, learning.learn, learning.optimize, bundles.bundles, bundles.erase_],
+    commands=[
+        offline.evaluate,
+        importing.import_traces,
+        learning.learn,
+        learning.optimize,
+        bundles.bundles,
+        bundles.erase_,
+    ],
 )
 @click.version_option(package_name="reviewer-proxy")
 def main() -> None:

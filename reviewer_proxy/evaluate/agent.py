@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.conversation import Message
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.flows.redrafts import ModelFailed, Redrafts
@@ -18,7 +19,9 @@ class StandIn:
 
     def __init__(self, model: ChatModel, case: Case) -> None:
         self._model = model
-        request: dict[str, Any] = {"messages": case.conversation.transcript.messages}
+        request: dict[str, Any] = {
+            "messages": list(map(_sendable, case.conversation.transcript.messages))
+        }
         if tools := case.catalogue.source:
             request["tools"] = msgspec.Raw(tools.data)
         self.exchange = ChatExchange(msgspec.json.encode(request))
@@ -52,3 +55,12 @@ class StandIn:
         if not (reply.attempts and self.exchange.is_finished(reply.attempts[0])):
             raise Unavailable("its reply holds no finished draft")
         return reply
+
+
+def _sendable(message: Message) -> dict[str, Any]:
+    """Review keeps a message in less, and in more, than Chat Completions allows."""
+    plain = Message(message.role, message.text or None, message.tool_calls, message.tool_call_id)
+    fields: dict[str, Any] = {"content": ""} | msgspec.to_builtins(plain)
+    for call in fields.get("tool_calls", ()):
+        call["type"] = "custom" if "custom" in call else "function"
+    return fields

@@ -47,6 +47,10 @@ class _AnsweredLine(_Line):
     accepted: list[AcceptedCall] | None = None
 
 
+#: What a line may hold besides its messages and tools.
+FACTS = [name for name in _AnsweredLine.__struct_fields__ if name not in ("messages", "tools")]
+
+
 def read_cases(path: Path, *, with_accepted: bool = False) -> Iterator[Case]:
     """Each labelled call of an episode is a case of its own."""
     for place, text in read_lines(path):
@@ -63,7 +67,12 @@ def read_traces(path: Path) -> Iterator[Trace]:
 
 def read_trace(text: bytes, place: str) -> Trace:
     with _naming(place):
-        return _trace(chat.decode(text, _AnsweredLine, "the line"), place)
+        return parse_trace(text, place)
+
+
+def parse_trace(text: bytes, place: str) -> Trace:
+    """Raises BadInput. `place` names a line that has no id or group of its own."""
+    return _trace(chat.decode(text, _AnsweredLine, "the line"), place)
 
 
 @contextlib.contextmanager

@@ -22,12 +22,18 @@ class Best(Generic[_T]):
         bar = self._kept[key][0] if key in self._kept else self._worst
         if bar is None or rank < bar:
             self._kept[key] = rank, item
-            if len(self._kept) > self._most:
-                last = max(self._kept, key=lambda each: self._kept[each][0])
-                self._worst = self._kept.pop(last)[0]
+            if len(self._kept) > 2 * self._most:  # Sorting now and then keeps the cost linear.
+                self._prune()
 
     def items(self) -> list[_T]:
-        return [item for _, item in sorted(self._kept.values(), key=lambda each: each[0])]
+        self._prune()
+        return [item for _, item in self._kept.values()]
+
+    def _prune(self) -> None:
+        ranked = sorted(self._kept.items(), key=lambda each: each[1][0])
+        self._kept = dict(ranked[: self._most])
+        if len(ranked) > self._most:
+            self._worst = ranked[self._most][1][0]
 
 
 def shuffled(name: str) -> bytes:

@@ -81,7 +81,7 @@ def as_memory(
 
 
 def _is_settled(claim: Claim, task: Task) -> bool:
-    """Two owners' runs bear it out, and only a failure that a success outranks is against it."""
+    """Two owners' runs bear it out, and only a success can outrank a failure against it."""
     runs, failures = task.failures + task.successes, set(range(len(task.failures)))
     support, against = set(claim.supported_by) & set(range(len(runs))), set(claim.contradicted_by)
     is_outranked = against <= failures - support and bool(support - failures)
@@ -89,7 +89,7 @@ def _is_settled(claim: Claim, task: Task) -> bool:
 
 
 async def _shadow(shop: Workshop, task: Task) -> list[str | None]:
-    """The first failure's earliest wrong turn, drafted again. None for each answer still to come."""
+    """The first failure's earliest wrong turn, drafted again. None is an answer yet to come."""
     turn = next(
         (
             case

@@ -5,6 +5,8 @@ the request that is optimised is the one that is served.
 """
 
 import asyncio
+import contextlib
+import io
 import logging
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import lru_cache
@@ -83,11 +85,11 @@ async def optimize(shop: Workshop, budget: int) -> None:
         return shop.say(f"optimize: {obstacle}. Nothing was promoted.")
 
     search = _Search(shop, turns, asyncio.get_running_loop())
-    with shop.progress("Optimising", budget) as advance:
-        try:
-            best = await asyncio.to_thread(search.run, budget, advance)
-        finally:
-            search.is_cancelled = True
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # dspy draws a bar for each minibatch.
+            best = await asyncio.to_thread(search.run, budget)
+    finally:
+        search.is_cancelled = True
     if search.failure:
         raise search.failure
     if best == search.seed and not shop.is_waiting:
@@ -122,9 +124,8 @@ class _Search:
         self.failure: SetupError | None = None
         self.is_cancelled = False
 
-    def run(self, budget: int, advance: Callable[[], None]) -> str:
+    def run(self, budget: int) -> str:
         def review(guidance: str, turn: int) -> Verdict:
-            advance()
             return self._on_loop(self._review(guidance, self._turns[turn]))
 
         def must_stop(state: object) -> bool:

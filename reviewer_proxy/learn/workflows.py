@@ -1,7 +1,7 @@
 """Mines how tasks are done in runs that went well, with no model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -14,7 +14,7 @@ from reviewer_proxy.learn.tasks import FEWEST_OWNERS, goals
 from reviewer_proxy.outcomes.result import Path, by_path
 from reviewer_proxy.review.handling import Handlings
 
-_USUAL, _OFTEN = 0.5, 0.25
+_USUAL, _OFTEN = 0.6, 0.4
 _MOST_OWNERS, _MOST_WITNESSES, _MOST_TOOLS = 1000, 5, 500
 #: How far back from a goal its steps are sought, so that a long run costs no more for each step.
 _LOOK_BACK = 30
@@ -26,7 +26,6 @@ _Flat = dict[Path, set[str]]
 
 @dataclass
 class _Habits:
-    runs: int = 0
     owners: set[str] = field(default_factory=set)
     #: A few of the runs, from which the sieve learns what is private.
     witnesses: list[Trace] = field(default_factory=list)
@@ -48,7 +47,8 @@ class Workflows:
             return
         flats = [by_path(step.outcome.value) for step in trace.steps]
         wrong = {e.draft.fingerprint for c in trace.cases for e in c.drafts if not e.correct}
-        for tool in goals(trace, self._handlings):
+        ends = goals(trace, self._handlings)
+        for tool in ends:
             done = (
                 number
                 for number, step in enumerate(trace.steps)
@@ -57,8 +57,15 @@ class Workflows:
             )
             at = next(done, None)
             if at is not None and (tool in self._habits or len(self._habits) < _MOST_TOOLS):
-                start = max(0, at - _LOOK_BACK)
-                _note(self._habits[tool], trace, trace.steps[start : at + 1], flats[start:at])
+                # Another change made in the same run is no step towards this one.
+                others = set(ends) - {tool}
+                recent = range(max(0, at - _LOOK_BACK), at)
+                before = [
+                    (trace.steps[n], flats[n])
+                    for n in recent
+                    if trace.steps[n].call.name not in others
+                ]
+                _note(self._habits[tool], trace, before, trace.steps[at])
 
     def memories(self) -> dict[str, Learned]:
         found = {}
@@ -71,18 +78,18 @@ class Workflows:
         return found
 
 
-def _note(habits: _Habits, trace: Trace, steps: Sequence[Step], flats: list[_Flat]) -> None:
-    *before, goal = steps
-    habits.runs += 1
-    if trace.owner not in habits.owners and len(habits.owners) < _MOST_OWNERS:
-        habits.owners.add(trace.owner)
-        habits.witnesses += [trace][: _MOST_WITNESSES - len(habits.witnesses)]
-    worked = [(s, flat) for s, flat in zip(before, flats, strict=True) if s.outcome.state == "ok"]
+def _note(habits: _Habits, trace: Trace, before: list[tuple[Step, _Flat]], goal: Step) -> None:
+    """One run for each owner, so that no one user's habits pass for everybody's."""
+    if trace.owner in habits.owners or len(habits.owners) >= _MOST_OWNERS:
+        return
+    habits.owners.add(trace.owner)
+    habits.witnesses += [trace][: _MOST_WITNESSES - len(habits.witnesses)]
+    worked = [(step, flat) for step, flat in before if step.outcome.state == "ok"]
     order = list(dict.fromkeys(step.call.name for step, _ in worked))
     habits.earlier.update(order)
     habits.precedes.update((a, b) for n, a in enumerate(order) for b in order[n + 1 :])
     habits.together.update(set(_independent(worked)))
-    pairs = pairwise(before)
+    pairs = pairwise(step for step, _ in before)
     habits.rescuers.update(
         {after.call.name for step, after in pairs if step.call.name == goal.call.name} & set(order)
     )
@@ -111,7 +118,7 @@ def _independent(worked: list[tuple[Step, _Flat]]) -> Iterator[tuple[str, ...]]:
 
 def _memory(tool: str, habits: _Habits) -> Memory | None:
     def often(count: int, share: float) -> bool:
-        return count >= max(FEWEST_OWNERS, share * habits.runs)
+        return count >= max(FEWEST_OWNERS, share * len(habits.owners))
 
     usual = sorted(name for name, count in habits.earlier.items() if often(count, _USUAL))
     order = sorted(usual, key=lambda name: sum(_is_after(name, other, habits) for other in usual))

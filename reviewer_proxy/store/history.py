@@ -41,10 +41,6 @@ def entries(engine: sa.Engine) -> Iterator[Entry]:
         .order_by(reviews.c.session, reviews.c.id)
     )
     with engine.connect() as connection:
-
-        def texts(messages: str | None, tools: str | None) -> tuple[bytes | None, bytes | None]:
-            return chunks.join(connection, messages), chunks.join(connection, tools)
-
         for document, messages, tools, has_labels, *aftermath in connection.execute(query):
             review = read_review(document)
             yield Entry(
@@ -52,8 +48,15 @@ def entries(engine: sa.Engine) -> Iterator[Entry]:
                 results_of(connection, reviews.c.id == review.id) if review.session else [],
                 labels_of(connection, review.id) if has_labels else [],
                 Aftermath(*aftermath),
-                partial(texts, messages, tools),
+                partial(_texts, engine, messages, tools),
             )
+
+
+def _texts(
+    engine: sa.Engine, messages: str | None, tools: str | None
+) -> tuple[bytes | None, bytes | None]:
+    with engine.connect() as connection:
+        return chunks.join(connection, messages), chunks.join(connection, tools)
 
 
 def live_credits(engine: sa.Engine) -> dict[str, list[int]]:

@@ -1,7 +1,8 @@
 """Chat transcripts. Case and episode files are transcripts with labels."""
 
 from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.evaluate.importers.lines import FACTS, line_of
+from reviewer_proxy.evaluate.datasets import FACTS
+from reviewer_proxy.evaluate.importers.lines import line_of
 from reviewer_proxy.evaluate.importers.messages import read_messages, read_system, read_tools
 from reviewer_proxy.wire.models.exchange import Json
 
