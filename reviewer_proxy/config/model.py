@@ -153,7 +153,7 @@ class Agent(Model):
 
     provider: Annotated[Literal["openai"], AnyCase] = "openai"
     timeout: Seconds = 120
-    rejected_drafts: RejectedDrafts = "verbatim"
+    rejected_drafts: RejectedDrafts = "described"
 
 
 class ToolSettings(Section):
@@ -207,7 +207,7 @@ class ModelUpstream(Section):
     keep_alive: Seconds = 1
     max_body_bytes: Count = 50 * 2**20
     relay: list[Text] = []
-    rejected_drafts: RejectedDrafts = "verbatim"
+    rejected_drafts: RejectedDrafts = "described"
     rewrite_history: bool = False
     lessons: bool = False
 
