@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/reviewer-proxy demo
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

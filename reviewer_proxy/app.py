@@ -170,7 +170,7 @@ async def _open_executor(
         )
         # Only now, so that the judge keeps to the shipped prompts and measures what is learned.
         await reviewers.refresh(store.shelf)
-        reviewers.forgetters += [adviser.sessions.forget, store.forget_chunks]
+        reviewers.forgetters.append(adviser.sessions.forget)
         stack.callback(asyncio.create_task(reviewers.follow(store.shelf)).cancel)
         yield Executor(adviser)
 

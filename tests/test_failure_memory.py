@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.client import LIMIT_RULE, call, exchange, tool, user
 from tests.provider import Turn, calling
@@ -134,3 +135,20 @@ async def test_a_rejected_draft_is_shown_or_described(start_door, provider, kind
     retry = provider.received[1].body
     assert heard.calls == [("refund", {"amount": 5})]
     assert (b"900" in retry, b"need a manager" in retry) == (shown == "verbatim", True)
+
+
+async def test_results_find_their_calls_where_ids_repeat(start_door, provider, model):
+    provider.reply = lambda _: web.json_response(
+        {"choices": [{"message": {"tool_calls": [call("look")]}}]}
+    )
+    proxy = await start_door(model.settings())
+    calls = [call("refund") | {"id": ""}, call("look") | {"id": ""}]
+    results = ({"role": "tool", "tool_call_id": "", "content": text} for text in (FAILURE, "ok"))
+    messages = [user("Hi."), {"role": "assistant", "tool_calls": calls}, *results]
+    body = {"messages": messages, "tools": [tool("refund"), tool("look")]}
+    await proxy.send("POST", "/models/m/v1/chat/completions", json=body)
+    assert [RECEIPT in each["content"] for each in history(provider.received[0])[2:]] == [
+        True,
+        False,
+    ]
+    assert model.prompt()[1].count('kind="receipt"') == 1

@@ -7,7 +7,12 @@ import pytest
 from aiohttp import web
 from ruamel.yaml import YAML
 
+from reviewer_proxy.domain.conversation import Message, Transcript
 from reviewer_proxy.evaluate.corpus import split_of
+from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.learn.sieve import Sieve
+from reviewer_proxy.store.database import open_database
+from reviewer_proxy.store.erasure import erase
 from tests.client import eventually, user
 from tests.commands import answer_batch, spawn, write_lines
 from tests.provider import Turn, calling
@@ -276,3 +281,35 @@ async def test_erasure_takes_only_what_was_learned_from_the_erased(school, start
             assert bool(learned(await school.files("current"))) is (left < 0)
     assert "Erased 1 reviews" in await school.run("erase", "ann")
     assert len((await proxy.record(other["id"]))["messages"][0]["content"]) == 9000
+
+
+async def test_an_erasure_by_another_process_spoils_no_record(school, start):
+    proxy = await start()
+    body = {"messages": [user("The same long opening. " * 500)], "tool_calls": []}
+    for name in ("ann", "bob"):
+        reply = await proxy.send("POST", "/v1/review", headers={"X-Reviewer-User": name}, json=body)
+        assert (await proxy.record(reply.id))["messages"] == body["messages"]
+        engine = open_database(school.folder / "reviewer-proxy.db")
+        assert erase(engine, name).reviews == 1
+        engine.dispose()
+
+
+async def test_an_outage_at_the_gate_is_no_verdict(school):
+    school.model.reply = lambda s: (
+        web.Response(status=500) if b"<lessons>" in s.body else reviewer(s)
+    )
+    assert "unavailable for" in await school.run("learn", "skills", code=1)
+    assert await school.run("bundles", "list") == "In force: shipped\n"
+
+
+@pytest.mark.parametrize(
+    ("said", "lesson"),
+    [
+        ("Hello. Sarah here", "Sarah must be asked first."),
+        ("Name:\nDavid\nThanks", "Ask for David by phone."),
+        ("我叫王小明", "Ask 王小明 first."),
+    ],
+)
+def test_the_sieve_knows_a_name_wherever_it_stood(said, lesson):
+    sieve = Sieve([Trace("g", [], transcript=Transcript([Message("user", said)]))])
+    assert (sieve.passes(lesson), sieve.passes("Say hello, and ask first.")) == (False, True)

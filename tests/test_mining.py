@@ -114,3 +114,16 @@ async def test_contracts_and_recoveries_are_learned_from_files_and_the_store(
     await proxy.supply("t", tools=[tool(name) for name in ("refund", "reopen", "shout")])
     receipts = (await proxy.call("refund", "t")).headers["X-Reviewer-Receipt"]
     assert receipts.endswith("Tools that can help: `reopen`.")
+
+
+def test_one_persons_profile_is_not_kept_though_it_comes_in_many_sessions():
+    profile = {
+        "name": "Zeb Quixote",
+        "mail": "z@mail.test",
+        "Wire the money abroad": 1,
+        "tier": "gold",
+    }
+    mined = str(mine(Trace(str(number), [step(0, profile)]) for number in range(40)))
+    assert [each for each in ("Quixote", "mail.test", "abroad", "gold") if each in mined] == [
+        "gold"
+    ]

@@ -11,7 +11,7 @@ from aiohttp import web
 from mcp import Client
 
 from reviewer_proxy.domain.errors import SetupError
-from tests.client import call, tool, user
+from tests.client import call, exchange, tool, user
 from tests.test_mcp import connect, http_server, ledger  # noqa: F401
 
 OPENAPI = f'openapi = "{Path(__file__).with_name("shop.yaml")}"\n'
@@ -151,6 +151,8 @@ async def test_only_a_refused_write_is_a_label(start, backend):
     for name, status, text, advice in [
         ("refund", 409, "already refunded", "would fail again"),
         ("get_order", 404, "no such order", "would fail again"),
+        ("mcp__shop__get_order", 404, "no such order", "would fail again"),
+        ("pay", 400, "read ECONNRESET", "tried again shortly"),
         ("cancel", 503, "", "tried again shortly"),
         ("close", 400, "the row is locked", "tried again shortly"),
         ("wipe", 500, "", "check that it did not"),
@@ -168,7 +170,7 @@ async def test_only_a_refused_write_is_a_label(start, backend):
 
     backend.reply = lambda _: web.Response(status=422)
     assert [(await proxy.call("send", "t")).status for _ in range(2)] == [422, 422]
-    assert (await proxy.metric("repeats_total"), len(backend.received)) == (1, 6)
+    assert (await proxy.metric("repeats_total"), len(backend.received)) == (1, 8)
 
 
 @pytest.mark.parametrize(
@@ -227,3 +229,44 @@ async def test_an_output_schema_is_a_contract(start, backend, streams):
     assert b'"structuredContent":{"price":-1.50},"extra":1' in body
     [block] = json.loads(body[body.index(b"{") :])["result"]["content"]
     assert "`price` is less than the minimum of 0" in block["text"]
+
+
+@pytest.mark.parametrize("joint", ["\n", "\n\n"])
+async def test_a_receipt_sent_back_changes_nothing_that_rules_read(start, joint):
+    rule = """[[rules]]\ntool = "refund"\ndeny_if = 'results("verify") != [{"ok": 1}]'"""
+    proxy = await start(rule)
+    for result, decision in (('{"error": "wrong PIN"}', "deny"), ('{"ok": 1}', "approve")):
+        noted = f"{result}{joint}[receipt from reviewer-proxy] It can be tried again shortly."
+        messages = [user("Hi."), *exchange(call("verify"), noted)]
+        assert (await proxy.review(call("refund"), messages=messages))["decision"] == decision
+
+
+@pytest.mark.parametrize(
+    ("body", "media_type", "is_error"),
+    [
+        ('{"error": "no database"}', "application/json", True),
+        (PAGE + " " * 5000, "text/html", True),
+        ("<html><head><title>404 Not Found</title>", "text/html", True),
+        ("<html><head><title>Error handling - a guide</title>", "text/html", False),
+        ('{"ok": true, "error": {"code": 0, "message": "fine"}}', "application/json", False),
+        ('{"state": "running", "error": "none"}', "application/json", False),
+        ("TypeError: the first line of a log", "text/plain", False),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+async def test_with_no_contract_only_plain_errors_get_a_receipt(
+    start, backend, body, media_type, is_error
+):
+    chunked(
+        backend,
+        b"",
+        body.encode(),
+        **{"Content-Type": media_type, "Content-Length": str(len(body))},
+    )
+    assert (RECEIPT in (await (await start()).call("look")).headers) is is_error
+
+
+async def test_no_result_is_lost_to_its_check(start, backend):
+    backend.reply = lambda _: web.Response(text='{"items": 1e999}')
+    reply = await (await start(NOT_EMPTY)).call("search", day=1)
+    assert (reply.status, reply.body) == (200, b'{"items": 1e999}')

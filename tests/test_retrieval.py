@@ -43,7 +43,7 @@ def test_the_agent_gets_its_users_and_those_for_its_tools(request_text, tools, u
     assert [each.id for each in LIBRARY.for_agent(request_text, tools, user)] == expected
 
 
-def test_a_gain_in_one_group_may_be_chance_and_a_new_outage_is_a_mistake():
+def test_a_gain_in_one_group_may_be_chance_and_an_outage_is_no_mistake():
     def chance(groups):
         marks = (
             [Mark(str(n % groups), right, False) for n in range(12)] for right in (False, True)
@@ -53,4 +53,4 @@ def test_a_gain_in_one_group_may_be_chance_and_a_new_outage_is_a_mistake():
     assert chance(1) == pytest.approx(0.5, abs=0.02)
     assert chance(12) < 0.01
     found = compare("", [Mark("a", True, True), Mark("b", None, True)], [Mark("a", None, True)] * 2)
-    assert (found.turns, found.harms) == (1, (0, 1))
+    assert (found.turns, found.harms) == (0, (0, 0))

@@ -35,7 +35,10 @@ def import_traces(files: tuple[Path, ...], config: Path | None) -> None:
 
 def _import_file(engine: "Engine", path: Path) -> bool:
     """Returns whether all of it could be used."""
+    import msgspec
+
     from reviewer_proxy.cli.progress import progress
+    from reviewer_proxy.evaluate.datasets import parse_trace
     from reviewer_proxy.evaluate.importers.files import read_file
     from reviewer_proxy.store.traces import add_traces
 
@@ -46,13 +49,13 @@ def _import_file(engine: "Engine", path: Path) -> bool:
         bad += 1
         click.echo(f"{place}: {cause}", err=True)
 
-    def lines() -> Iterator[dict[str, Any]]:
+    def lines() -> Iterator[tuple[dict[str, Any], str]]:
         nonlocal read
         with progress("Importing") as advance:
             for line in read_file(path, complain):
                 read += 1
                 advance()
-                yield line
+                yield line, parse_trace(msgspec.json.encode(line), "").group
 
     added = add_traces(engine, lines())
     skipped = f", {bad} bad" if bad else ""

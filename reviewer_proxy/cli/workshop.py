@@ -63,7 +63,7 @@ async def work(
             Workshop(
                 config=config,
                 corpus=await stack.enter_async_context(opened_corpus(config, engine, files)),
-                gate=Gate(shelf, reviewers, config.learn, cache),
+                gate=Gate(shelf, reviewers, config.learn, cache, shelf.in_force().erasures),
                 teacher=teacher,
                 agent=agent,
                 live_credits=partial(live_credits, engine),

@@ -97,8 +97,8 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
     #: False where the client says that it left some out.
     whole: bool = True
     source: Verbatim | None = None
-    #: By call id, the receipts that a model door put beside the results.
-    receipts: Mapping[str | None, str] = {}
+    #: By their result's index among the results, the receipts that a model door added.
+    receipts: Mapping[int, str] = {}
 
     @cached_property
     def complete(self) -> bool:
@@ -128,15 +128,15 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
 
     def steps_backwards(self, *, since_user: bool = False) -> Iterator[Step]:
         """Calls that have results. One that has none is usually the very call under review."""
-        results: dict[str | None, Message] = {}
+        results: dict[str | None, list[Message]] = {}  # Some servers give calls the same id.
         for message in reversed(self.messages):
             if message.role == "tool":
-                results[message.tool_call_id] = message
+                results.setdefault(message.tool_call_id, []).append(message)
             elif since_user and message.role == "user":
                 return
             for call in reversed(message.tool_calls or ()):
-                if (result := results.pop(call.id, None)) and (made := call.as_call()):
-                    yield Step(made, result.outcome)
+                if (answers := results.get(call.id)) and (made := call.as_call()):
+                    yield Step(made, answers.pop(0).outcome)
 
 
 NO_TRANSCRIPT = Transcript()

@@ -17,13 +17,15 @@ _PASSING_STATUSES = {307, 308, 401, 407, 408, 412, 423, 425, 428, 429, 503}
 _PASSING_WORDS = re.compile(
     r"time[d ]*out|temporar|try again|retry|rate.?limit|too many requests|unavailable|overloaded"
     r"|not (yet|ready)|in progress|still (running|processing|pending)|busy|locked|connection"
-    r"|internal (server )?error|gateway|(?<![\w$.#-])(408|429|50[0234])(?!\w|\.\d)",
+    r"|internal (server )?error|gateway|network|fetch failed|hang up|unauthori[sz]ed"
+    r"|\bE(CONN[A-Z]+|PIPE|AI_AGAIN|NOTFOUND)\b|(?<![\w$.#-])(401|408|429|50[0234])(?!\w|\.\d)",
     re.IGNORECASE,
 )
 _ERROR_TEXT = re.compile(r"\s*(\w*error|\w*exception)\s*(:|\d{3}\b|executing|calling)", re.I)
 _ERROR_PAGE = re.compile(
-    r"\s*<(?:!doctype html|html|head).{0,600}?<(?:title|h1)[^<]{0,100}"
-    r"\b(error|unavailable|gateway|not found|forbidden|denied|maintenance|timed? ?out)\b",
+    r"\s*<(?:!doctype html|html|head).{0,600}?<(?:title|h1)[^<]{0,100}?"
+    r"(?:>\s*(?:error|[45]\d\d)\s*(?:<|[45]\d\d|[A-Z]\w+ ?\w*<)|server error|service unavailable"
+    r"|bad gateway|gateway time|page not found|access denied|for maintenance)",
     re.IGNORECASE | re.DOTALL,
 )
 #: The longest result that can be taken for an error by its text alone.
@@ -66,9 +68,10 @@ class Outcome(msgspec.Struct, frozen=True):
     @classmethod
     def of_message(cls, text: str, is_error: bool) -> Self:
         """Read a tool message of a conversation, which has no status to go by."""
-        if not (is_error or (len(text) <= SHORT_RESULT and _reports_error(text))):
+        own = _without_receipt(text)
+        if not (is_error or (len(own) <= SHORT_RESULT and _reports_error(own))):
             return cls("ok", None, text)
-        if _sounds_passing(text):
+        if _sounds_passing(own):
             return cls("unknown", None, text)
         return cls("failed", None, text, MEMORY_SECONDS)
 
@@ -80,7 +83,7 @@ class Outcome(msgspec.Struct, frozen=True):
     @property
     def value(self) -> Any:
         """The result parsed as JSON, or else its text."""
-        return None if self.text is None else _parse(self.text.partition(f"\n\n{RECEIPT_MARK}")[0])
+        return None if self.text is None else _parse(_without_receipt(self.text))
 
 
 UNKNOWN = Outcome("unknown")
@@ -89,7 +92,9 @@ NOT_SENT = Outcome("failed")
 
 def sounds_wrong(text: str) -> bool:
     """Whether a result is an error message or an error page, whatever its status."""
-    return (len(text) <= SHORT_RESULT and _reports_error(text)) or bool(_ERROR_PAGE.match(text))
+    if len(text) <= SHORT_RESULT and (text[:6].lower() == "error:" or _is_error_object(text)):
+        return True
+    return bool(_ERROR_PAGE.match(text))
 
 
 def is_rejection(text: str) -> bool:
@@ -99,11 +104,25 @@ def is_rejection(text: str) -> bool:
     return rejects and "risk" in text
 
 
+def _without_receipt(text: str) -> str:
+    """A client may send a result back with the receipt that a door added to it."""
+    own, mark, _ = text.partition(f"\n{RECEIPT_MARK}")
+    return own.removesuffix("\n") if mark else own
+
+
 def _reports_error(text: str) -> bool:
-    if _ERROR_TEXT.match(text) or is_rejection(text):
-        return True
+    return bool(_ERROR_TEXT.match(text)) or _is_error_object(text) or is_rejection(text)
+
+
+def _is_error_object(text: str) -> bool:
+    """Many APIs send an `error` field with every success too."""
     value = _parse(text) if '"error"' in text else None
-    return isinstance(value, dict) and bool(value.get("error"))
+    if not isinstance(value, dict) or True in (value.get("ok"), value.get("success")):
+        return False
+    error = value.get("error")
+    if isinstance(error, dict):
+        return any(error.values()) and error.get("code") != 0
+    return bool(error) and str(error).lower() not in ("none", "null", "ok", "false", "0")
 
 
 def _sounds_passing(text: str) -> bool:

@@ -10,6 +10,7 @@ from reviewer_proxy.upstream.backends import RECEIPT_HEADER
 from reviewer_proxy.upstream.results import ResultCopy
 
 _ABOUT_THE_BYTES = ("Content-Encoding", "ETag", "Content-MD5", "Content-Digest", "Repr-Digest")
+_SHORT_PAGE = 32_768
 _BODY_KEY = b'"reviewer_receipt":'
 
 
@@ -18,8 +19,11 @@ class ToolResult(ResultCopy):
         self, response: aiohttp.ClientResponse, limit: int, watch: Watch, *, in_body: bool
     ) -> None:
         is_checked = response.status >= 400 or watch.checks_body
-        super().__init__(response, limit if is_checked or watch.proposal.session else SHORT_RESULT)
-        self.hold_bytes = limit if is_checked and watch.speaks else 0
+        # With no contract, only a short body or a page can be seen to be an error.
+        short = min(limit, _SHORT_PAGE if response.content_type == "text/html" else SHORT_RESULT)
+        super().__init__(response, limit if is_checked or watch.proposal.session else short)
+        if watch.speaks:
+            self.hold_bytes = limit if is_checked else short if response.content_length else 0
         self._watch = watch
         self._in_body = in_body
 

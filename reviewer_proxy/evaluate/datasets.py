@@ -13,7 +13,7 @@ from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Mess
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.reviewer import Kind
 from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled
-from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.evaluate.traces import Trace, group_by_opening
 from reviewer_proxy.wire import chat
 
 _KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
@@ -89,7 +89,9 @@ def _trace(line: _Line, place: str) -> Trace:
         None if line.user is None else str(line.user),
     )
     trace = Trace(
-        group=(user or place) if line.group is None else str(line.group),
+        group=(user or group_by_opening(transcript, place))
+        if line.group is None
+        else str(line.group),
         steps=transcript.steps,
         passed=line.passed,
         id=place if line.id is None else str(line.id),

@@ -1,6 +1,5 @@
 """Reads the proxy's own records as traces, each turn with the conversation as its review met it."""
 
-import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,7 +10,7 @@ from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
 from reviewer_proxy.domain.record import Review, Source
 from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.evaluate.traces import Trace, group_by_opening
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.store.history import Aftermath, Entry
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
@@ -31,7 +30,8 @@ def recorded_traces(
         last = run[-1]
         users = (each.review.user for each in run)
         user = next(filter(None, users), None) or last.aftermath.user
-        group = user or last.review.session or _opening(last)
+        group = user or last.review.session
+        group = group or group_by_opening(_setting(last, {})[0], last.review.id)
         if wanted(group):
             yield from _traces(run, Trace(group, (), user=user), last.aftermath, catalogues)
 
@@ -78,13 +78,6 @@ def _setting(entry: Entry, catalogues: Mapping[str, Catalogue]) -> tuple[Transcr
         read_transcript(messages, whole=entry.review.whole) if messages else NO_TRANSCRIPT,
         read_catalogue(tools) if tools else catalogues.get(entry.review.backend, NO_CATALOGUE),
     )
-
-
-def _opening(entry: Entry) -> str:
-    """The turns of a conversation that has no session all start alike."""
-    messages = _setting(entry, {})[0].messages
-    first = next((m.text for m in messages if m.role == "user"), entry.review.id)
-    return hashlib.sha256(first.encode()).hexdigest()[:16]
 
 
 def _labelled(entry: Entry) -> Iterator[Labelled]:

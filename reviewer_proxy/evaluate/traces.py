@@ -6,6 +6,13 @@ from typing import NamedTuple
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Step, Transcript
 from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.knowledge.lessons import digest
+
+
+def group_by_opening(transcript: Transcript, otherwise: str) -> str:
+    """For a conversation with no group or user: the same however it has grown or been labelled."""
+    first = next((m.text for m in transcript.messages if m.role == "user"), None)
+    return otherwise if first is None else digest(first)
 
 
 class Trace(NamedTuple):

@@ -17,7 +17,7 @@ class Briefings:
         reviewers.forgetters.append(self._given.clear)
 
     def add_to(self, exchange: Exchange, user: str | None) -> None:
-        key = hash((user, _opening(exchange), exchange.raw("tools")))
+        key = hash((user, exchange.history.opening, exchange.raw("tools")))
         is_new = all(message.role != "assistant" for message in exchange.history.messages)
         if is_new or key not in self._given:
             self._given[key], _ = briefing(self._reviewers.current, exchange, user)
@@ -29,9 +29,5 @@ def briefing(
     reviewing: Reviewing, exchange: Exchange, user: str | None
 ) -> tuple[str, list[Lesson]]:
     tools = exchange.catalogue(NO_ATTEMPT).tools
-    lessons = reviewing.prompts.library.for_agent(_opening(exchange), tools, user)
+    lessons = reviewing.prompts.library.for_agent(exchange.history.opening, tools, user)
     return reviewing.prompts.briefing(lessons), lessons
-
-
-def _opening(exchange: Exchange) -> str:
-    return next((m.text for m in exchange.history.messages if m.role == "user"), "")

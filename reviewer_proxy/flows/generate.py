@@ -48,8 +48,8 @@ class Generation(NamedTuple):
     review_id: str
     settings: ModelUpstream
     user: str | None
-    #: By call id, those that were added to the request.
-    receipts: Mapping[str | None, str] = {}
+    #: By their result's index, those that were added to the request.
+    receipts: Mapping[int, str] = {}
 
 
 class Settled(NamedTuple):
@@ -117,7 +117,7 @@ class Generator(msgspec.Struct, frozen=True):
             )
         attempt = source.attempts[review.released]
         handlings = [self.adviser.handling(proposal, call) for call in attempt.draft.calls]
-        self.hindsight.expect(review, generation.exchange.call_ids(attempt), handlings)
+        self.hindsight.expect(review, generation.exchange, attempt, handlings)
         return Ending(attempt, retried=bool(source.rejected))
 
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Message, Step, ToolCall
 from reviewer_proxy.domain.outcome import RECEIPT_MARK, Outcome, is_rejection
@@ -17,7 +18,7 @@ from reviewer_proxy.flows.watch import may_write
 from reviewer_proxy.knowledge.receipts import account_of_failure, tried
 from reviewer_proxy.outcomes.monitor import Monitor
 from reviewer_proxy.telemetry.events import Inspected
-from reviewer_proxy.wire.models.exchange import NO_ATTEMPT, Exchange
+from reviewer_proxy.wire.models.exchange import NO_ATTEMPT, Attempt, Exchange
 from reviewer_proxy.wire.models.notes import Note
 
 _REMEMBERED = 100_000
@@ -44,19 +45,22 @@ class Hindsight:
     def _monitor(self) -> Monitor:
         return self._adviser.reviewers.current.monitor
 
-    def expect(self, review: Review, ids: Sequence[str], handlings: Sequence[Handling]) -> None:
-        """Call with the ids that the client gets for a released draft's calls."""
+    def expect(
+        self, review: Review, exchange: Exchange, attempt: Attempt, handlings: Sequence[Handling]
+    ) -> None:
+        """Call when a draft is released."""
+        ids = exchange.call_ids(attempt)
         assert review.released is not None
-        calls = review.drafts[review.released].calls
+        calls = attempt.draft.calls
         for call_id, call, handling in zip(ids, calls, handlings, strict=False):
             if may_write(call, handling):
                 label = Label(review.id, review.released, "outcome", correct=False)
-                _keep(self._labels, (review.backend, call_id, call.fingerprint), label)
+                _keep(self._labels, _label_key(review.backend, exchange, call_id, call), label)
 
     def annotate(
         self, upstream: str, exchange: Exchange, session: Session | None, *, rewrite: bool
-    ) -> Mapping[str | None, str]:
-        """Adds receipts to the request, and returns them by call id for the reviewer."""
+    ) -> Mapping[int, str]:
+        """Adds receipts to the request. Returns them by their result's index."""
         history = exchange.history
         # A receipt that was given under contracts since rolled back must still be repeated.
         self._checks = self._checks or self._monitor.has_contracts
@@ -69,14 +73,14 @@ class Hindsight:
             if made is None:
                 continue
             if is_fresh and not (session and session.uses_a_tool_door):  # That door labels it.
-                self._label(upstream, made, message.outcome)
+                self._label(upstream, exchange, made, message.outcome)
             asked = made.function and (made.function.name, str(made.function.arguments))
             key = upstream, agent, made.id, hash(asked), hash(message.text), message.is_error
             if key not in self._notes:
                 pair = answers[max(0, index - 1) : index + 1]
                 _keep(self._notes, key, self._note(upstream, catalogue, pair, rewrite))
             if note := self._notes[key]:
-                notes[index - len(answers)], receipts[made.id] = note, note.receipt
+                notes[index - len(answers)], receipts[index] = note, note.receipt
         if notes:
             exchange.annotate(notes)
         return receipts
@@ -112,11 +116,16 @@ class Hindsight:
         receipt = self._monitor.receipt(upstream, call, outcome, (catalogue, catalogue))
         return Step(call, msgspec.structs.replace(outcome, receipt=receipt))
 
-    def _label(self, upstream: str, made: ToolCall, outcome: Outcome) -> None:
+    def _label(self, upstream: str, exchange: Exchange, made: ToolCall, outcome: Outcome) -> None:
         if outcome.is_refusal and not _is_ours(outcome) and (call := made.as_call()):
-            label = self._labels.pop((upstream, str(made.id), call.fingerprint), None)
+            label = self._labels.pop(_label_key(upstream, exchange, str(made.id), call), None)
             if label and not self._adviser.store.is_behind:
                 self._adviser.store.add_label(label)
+
+
+def _label_key(upstream: str, exchange: Exchange, call_id: str, call: Call) -> Hashable:
+    """Some servers number the calls of every conversation alike."""
+    return upstream, hash(exchange.history.opening), call_id, call.fingerprint
 
 
 def _is_ours(outcome: Outcome) -> bool:
@@ -128,12 +137,15 @@ def _answers(messages: Sequence[Message]) -> Iterator[_Answer]:
     last_turn = next(
         (n for n in reversed(range(len(messages))) if messages[n].role == "assistant"), 0
     )
-    calls: dict[str | None, ToolCall] = {}
+    unanswered: list[ToolCall] = []
     for number, message in enumerate(messages):
         if message.tool_calls:
-            calls.update({call.id: call for call in message.tool_calls})
+            opens_turn = number > 0 and messages[number - 1].role != "assistant"
+            unanswered = [*([] if opens_turn else unanswered), *message.tool_calls]
         elif message.role in ("tool", "function"):
-            yield _Answer(calls.get(message.tool_call_id), message, number > last_turn)
+            # Where ids repeat, or are empty, results answer the calls in order.
+            at = next((n for n, c in enumerate(unanswered) if c.id == message.tool_call_id), None)
+            yield _Answer(None if at is None else unanswered.pop(at), message, number > last_turn)
 
 
 def _keep(memory: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> None:

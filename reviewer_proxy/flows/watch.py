@@ -1,6 +1,7 @@
 """Follows one forwarded call to its receipt."""
 
 import msgspec
+import structlog
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.outcome import Outcome, Receipt
@@ -50,8 +51,13 @@ class Watch(msgspec.Struct):
             proposal.catalogue,
             session.catalogue if session and told else proposal.catalogue,
         )
-        self.receipt = self.monitor.receipt(proposal.backend, self.call, outcome, catalogues, data)
         self.inspected = True
+        try:
+            self.receipt = self.monitor.receipt(
+                proposal.backend, self.call, outcome, catalogues, data
+            )
+        except Exception:  # The call has run, so nothing may keep its result from the agent.
+            structlog.get_logger().exception("a result could not be checked")
 
 
 def may_write(call: Call, handling: Handling) -> bool:

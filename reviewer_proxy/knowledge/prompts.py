@@ -123,13 +123,13 @@ def _describe(tool: Tool) -> str:
 
 def _entries(conversation: Conversation) -> Iterator[Entry]:
     tools: dict[str | None, str] = {}
-    told = set()
+    told, results = set(), itertools.count()
     for message in conversation.transcript.messages:
         if message.role == "tool":
             told.add(message.text)
             text = f"(failed) {message.text}" if message.is_error else message.text
             yield Entry("result", text, tools.get(message.tool_call_id, ""))
-            if receipt := conversation.transcript.receipts.get(message.tool_call_id):
+            if receipt := conversation.transcript.receipts.get(next(results)):
                 yield Entry("receipt", receipt)
         elif message.text:
             yield Entry(message.role, message.text)

@@ -1,5 +1,6 @@
 """Shows traces to the teacher. Prose from tools is withheld, so that it can write no lesson."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -114,7 +115,7 @@ def _withholding_prose(outcome: Outcome) -> str:
         if isinstance(value, list):
             return list(map(masked, value))
         is_prose = isinstance(value, str) and (
-            len(value.replace("_", " ").split()) > longest or len(value) > 12 * longest
+            len(re.findall(r"[^\W\d_]{2,}", value)) > longest or len(value) > 12 * longest
         )
         return _WITHHELD if is_prose else value
 

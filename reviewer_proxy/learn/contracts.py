@@ -61,11 +61,11 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
         for number, step in enumerate(trace.steps):
             tool = prefix + step.call.name
             if is_clean(step):
-                results[tool].add(step, trace.group)
+                results[tool].add(step, trace.owner)
             elif step.outcome.is_refusal or step.outcome.receipt:
                 for helper in _rescuers(trace, number):
                     for kind in (failure_kind(step.outcome), ANY_FAILURE):
-                        rescues[tool][kind].setdefault(helper, set()).add(trace.group)
+                        rescues[tool][kind].setdefault(helper, set()).add(trace.owner)
 
     mined = {}
     for tool in sorted(results.keys() | rescues.keys()):

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from reviewer_proxy.config.model import Learn
+from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.learning import Attempt, Comparison, Learned
 from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
 from reviewer_proxy.store.shelf import Shelf, version_of
@@ -18,6 +19,7 @@ FEWEST_TURNS, FEWEST_GROUPS, FEWEST_EXPOSED = 30, 5, 10
 #: A good call spoilt weighs this many bad calls missed.
 HARM_WEIGHT = 2
 _MOST_CHANCE = 0.1
+_MOST_UNANSWERED = 0.03
 _SHUFFLES = 10_000
 
 #: Files to add or replace and, with None, to remove.
@@ -52,6 +54,12 @@ class Gate(msgspec.Struct, frozen=True):
     reviewers: Reviewers
     settings: Learn
     cache: Cache
+    #: How many erasures there had been when the learner began to read.
+    erasures: int
+
+    def refuse_if_erased(self) -> None:
+        if self.shelf.in_force().erasures != self.erasures:
+            raise SetupError("a user was erased meanwhile, so nothing is kept; run this again")
 
     async def submit(self, learner: str, changes: Changes, trial: Trial) -> Attempt | None:
         """None where nothing would change, or while answers wait in a batch file."""
@@ -67,10 +75,15 @@ class Gate(msgspec.Struct, frozen=True):
             bundle = self.reviewers.current.bundle
             before = await trial.marks(self.reviewers.under(bundle.having(current, parent)))
             after = await trial.marks(self.reviewers.under(bundle.having(files)))
+            unanswered = sum(mark.right is None for mark in (*before, *after))
+            if unanswered > _MOST_UNANSWERED * len(before) and not self.cache.is_waiting:
+                problem = f"a model was unavailable for {unanswered} of the gate's requests"
+                raise SetupError(f"{problem}; run this again to resume")
             attempt = self._decided(attempt, compare(trial.measure, before, after))
         if self.cache.is_waiting:
             return None
 
+        self.refuse_if_erased()
         for earlier in self.shelf.attempts():
             if msgspec.structs.replace(attempt, created_at=earlier.created_at) == earlier:
                 return earlier  # Running a learner again undoes no rollback, and adds no record.
@@ -107,8 +120,12 @@ def too_few(turns: int, groups: int, exposed: int) -> str:
 
 
 def compare(measure: str, before: Sequence[Mark], after: Sequence[Mark]) -> Comparison:
-    """A turn on which only the candidate got no answer counts against it."""
-    pairs = [(old, new) for old, new in zip(before, after, strict=True) if old.right is not None]
+    """An outage is no verdict, so a turn that either got no answer for is left out."""
+    pairs = [
+        (old, new)
+        for old, new in zip(before, after, strict=True)
+        if None not in (old.right, new.right)
+    ]
     gains: Counter[str] = Counter()
     credits: dict[str, Counter[bool]] = {}
     for old, new in pairs:

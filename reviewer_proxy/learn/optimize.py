@@ -90,6 +90,8 @@ async def optimize(shop: Workshop, budget: int) -> None:
             best = await asyncio.to_thread(search.run, budget)
     finally:
         search.is_cancelled = True
+        for task in search.under_way:
+            task.cancel()
     if search.failure:
         raise search.failure
     if best == search.seed and not shop.is_waiting:
@@ -123,6 +125,7 @@ class _Search:
         self.owners: set[str] = set()
         self.failure: SetupError | None = None
         self.is_cancelled = False
+        self.under_way: set[asyncio.Task[Any]] = set()
 
     def run(self, budget: int) -> str:
         def review(guidance: str, turn: int) -> Verdict:
@@ -132,7 +135,7 @@ class _Search:
             return self._shop.is_waiting or bool(self.failure) or self.is_cancelled
 
         dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
-        logging.getLogger("dspy").setLevel(logging.ERROR)  # It would log prompts.
+        logging.getLogger("dspy").setLevel(logging.CRITICAL)  # It would log prompts.
         train, validation = self._split(budget)
         gepa = dspy.GEPA(
             lambda gold, predicted, *_: metric(gold, predicted),
@@ -161,7 +164,18 @@ class _Search:
         return train, (validation or train)[: max(_MINIBATCH, budget // 6)]
 
     def _on_loop(self, work: Coroutine[Any, Any, _T]) -> _T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(self._unless_stopped(work), self._loop).result()
+
+    async def _unless_stopped(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """After Ctrl-C the clients close, while GEPA's threads are still asking."""
+        task = asyncio.create_task(work)
+        self.under_way.add(task)
+        if self.is_cancelled:
+            task.cancel()
+        try:
+            return await task
+        finally:
+            self.under_way.discard(task)
 
     def _reviewing(self, guidance: str) -> Reviewing:
         bundle = self._shop.current.bundle

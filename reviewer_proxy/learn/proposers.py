@@ -1,5 +1,7 @@
 """`learn scorer` and `learn contracts`, as proposers of bundles."""
 
+from collections import defaultdict
+
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.evaluate.sampling import Best, shuffled
@@ -15,16 +17,25 @@ _SCORER_TURNS, _MOST_SAMPLES = 2000, 20_000
 
 
 async def learn_contracts(shop: Workshop) -> None:
-    owners: set[str] = set()
+    users: dict[str, set[str]] = defaultdict(set)
 
     def noted(trace: Trace) -> Trace:
-        owners.add(trace.owner)
+        for step in trace.steps:
+            users[step.call.name].add(trace.owner)
         return trace
 
     if not (mined := mine(map(noted, shop.traces()))):
-        return shop.say("contracts: too few traces; a tool needs results from four groups.")
+        return shop.say("contracts: too few traces; a tool needs results from four users.")
     shop.say(f"Mined contracts for {', '.join(mined)}.")
     kept = parse_mined(shop.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
+    owners = {
+        owner
+        for tool, some in users.items()
+        if any(k.endswith(tool) for k in mined)
+        for owner in some
+    }
+    if learned := shop.current.bundle.learned.get(CONTRACTS):
+        owners |= shop.gate.shelf.owners(learned)
     changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}
     await shop.propose("contracts", changes, shop.trial_of_contracts())
     return None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from reviewer_proxy.learn.sieve import is_plain_label
 from reviewer_proxy.outcomes.result import is_identifier
 
 Json = dict[str, Any]
@@ -92,7 +93,12 @@ def _array(halves: Halves, depth: int) -> Json:
 def _string(halves: Halves, depth: int) -> Json:
     options = _agreed(halves, str)
     # A value that few groups have may be somebody's own, and must not be kept.
-    if options and len(options) <= _MOST_OPTIONS and _are_common(halves):
+    if (
+        options
+        and len(options) <= _MOST_OPTIONS
+        and _are_common(halves)
+        and all(map(is_plain_label, options))
+    ):
         return {"if": {"type": "string"}, "then": {"enum": sorted(options)}}
     schema: Json = {"minLength": 1} if _always(halves, bool) else {}
     if _has_evidence(halves, _FEWEST_FOR_VALUES) and _always(halves, _is_structured):
@@ -197,6 +203,9 @@ def _exact_form(text: str) -> str:
 
 def _loose_form(text: str) -> str:
     tokens = _TOKEN.findall(text)
-    return "".join(
-        r"[^\W_]+" if each.isalnum() else rf"\u{ord(each) % 2**16:04x}" for each in tokens
-    )
+    return "".join(r"[^\W_]+" if each.isalnum() else _literal(each) for each in tokens)
+
+
+def _literal(sign: str) -> str:
+    """Engines escape characters past U+FFFF in different ways, and none of those needs it."""
+    return rf"\u{ord(sign):04x}" if ord(sign) <= 0xFFFF else sign

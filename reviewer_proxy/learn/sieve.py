@@ -31,13 +31,18 @@ class Sieve:
         self._public = "\n".join([operators_text, *public]).casefold()
         self._public_words = set(_words(self._public))
         self._public_run = f" {' '.join(_words(self._public))} "
-        said, returned = list(_said(traces, "user")), list(_returned(traces))
-        everything = [*said, *returned, *private, *_said(traces, "assistant")]
-        self._private_words = {word for text in everything for word in _words(text)}
-        self._names = {w.casefold() for t in (*said, *private) for w in _CAPITALISED.findall(t)}
-        self._names |= {w.casefold() for t in returned for w in _WORD.findall(t) if w.istitle()}
+        said = [*_said(traces, "user"), *private]
+        returned, passed = list(_returned(traces)), list(_passed(traces))
+        everything = [*said, *returned, *passed, *_said(traces, "assistant")]
+        spellings = {word for text in everything for word in _WORD.findall(text)}
+        self._private_words = {word.casefold() for word in spellings}
+        # A name has a capital in mid-sentence, or as a value, or wherever it occurs.
+        names = {word for text in said for word in _CAPITALISED.findall(text)}
+        names |= {w for text in (*returned, *passed) for w in _WORD.findall(_unlabelled(text))}
+        names |= {w for text in said for w in _WORD.findall(text) if w.lower() not in spellings}
+        self._names = {word.casefold() for word in names if word.istitle()}
         self._quotations = {p for text in returned for p in _phrases(text, _TOOLS_PHRASE)}
-        self._quotations |= {p for text in (*said, *private) for p in _phrases(text, _USERS_PHRASE)}
+        self._quotations |= {p for text in (*said, *passed) for p in _phrases(text, _USERS_PHRASE)}
 
     def passes(self, text: str) -> bool:
         if any(found.casefold() not in self._public for found in _ADDRESS.findall(text)):
@@ -54,16 +59,28 @@ class Sieve:
         return kept if self.passes(kept.replace("\n", "\n. ")) else ""
 
     def _is_harmless(self, word: str, is_capitalised: bool) -> bool:
-        if word in self._public_words:
+        if not self._public_words.isdisjoint([word, word.removesuffix("s")]):
             return True
-        if not word.isalpha():
+        if not (word.isalpha() and word.isascii()):
             return word.isdigit() and len(word) <= 2
         if word not in self._private_words:
             return True
         rank = min(_ranks().get(each, _COMMON) for each in (word, word.removesuffix("s")))
-        if word in self._names:
-            return rank < _EVERYDAY and not is_capitalised
-        return rank < _COMMON
+        return not is_capitalised and rank < (_EVERYDAY if word in self._names else _COMMON)
+
+
+def is_plain_label(text: str) -> bool:
+    """Whether a value is a word or two such as a program gives a state, and so nobody's own."""
+    words = _WORD.findall(text)
+    is_code = text.isupper() and text.isalpha() and len(text) <= 3
+    return is_code or (
+        len(words) <= 3 and all(w.lower() in _ranks() and not w.istitle() for w in words)
+    )
+
+
+def _unlabelled(text: str) -> str:
+    """Less the likes of "Error: Order", whose capitals make no names."""
+    return re.sub(r"^\w+: \w+", "", text)
 
 
 def _documentation(traces: Sequence[Trace]) -> tuple[list[str], list[str]]:
@@ -92,12 +109,16 @@ def _said(traces: Sequence[Trace], role: str) -> Iterator[str]:
 
 
 def _returned(traces: Sequence[Trace]) -> Iterator[str]:
-    """Each key and value, of results and of arguments."""
+    """Each key and value of the results."""
     for trace in traces:
         results = [m.text for m in trace.transcript.messages if m.role == "tool"]
-        drafted = (call for case in trace.cases for e in case.drafts for call in e.draft.calls)
         yield from _texts([Outcome("ok", text=text).value for text in results])
         yield from _texts([step.outcome.value for step in trace.steps])
+
+
+def _passed(traces: Sequence[Trace]) -> Iterator[str]:
+    for trace in traces:
+        drafted = (call for case in trace.cases for e in case.drafts for call in e.draft.calls)
         yield from _texts([call.arguments for call in (*drafted, *(s.call for s in trace.steps))])
 
 

@@ -25,6 +25,7 @@ _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # As the SKILL.md format has the
 
 async def learn_skills(shop: Workshop) -> None:
     shelf, bundle, policy = shop.gate.shelf, shop.current.bundle, shop.config.review.policy
+    shop.need_teacher()
     wiki = shelf.wiki()
     runs = _unread(shop, as_text(wiki))
     if len({run.owner for run in runs}) < 2 or not any(map(faults_of, runs)):
@@ -56,6 +57,7 @@ async def learn_skills(shop: Workshop) -> None:
     if not shop.is_waiting:  # Else the next pass must find the wiki as this one did.
         read = f"Read {' '.join(digest(run.id) for run in runs)}."
         log = f"{read}\n{_outcome(shop, attempt)}".strip()
+        shop.gate.refuse_if_erased()
         shelf.add_to_wiki([(page, Learned(text, owners)) for page, text in [*added, (LOG, log)]])
         shop.say(f"The wiki gained {len(added)} entries.")
     return None

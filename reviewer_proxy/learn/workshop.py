@@ -1,16 +1,16 @@
-"""What every learner works with. It hands out the learning split alone."""
+"""What every learner works with. What a whole deployment learns comes from one split."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 import msgspec
 
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.errors import SetupError, Unavailable
 from reviewer_proxy.domain.learning import Attempt, Audience
-from reviewer_proxy.evaluate.corpus import Corpus, labelled_cases
+from reviewer_proxy.evaluate.corpus import Corpus, Split, labelled_cases
 from reviewer_proxy.evaluate.replay import for_each
 from reviewer_proxy.evaluate.sampling import sample_turns
 from reviewer_proxy.evaluate.traces import Trace
@@ -50,16 +50,19 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
                 advance()
 
     def corrected_traces(self) -> Iterator[Trace]:
-        """What these teach reaches their own user alone, so the gate's groups may give them too."""
-        traces = self.corpus.traces("learn", "gate")
+        """What these teach reaches one user's agent alone, so every split may give them."""
+        traces = self.corpus.traces(*get_args(Split))
         return (trace for trace in traces if trace.user and trace.feedback)
+
+    def need_teacher(self) -> Asker:
+        if self.teacher is None:
+            raise SetupError("this needs a model: add [teacher] or [reviewer] to the config")
+        return self.teacher
 
     async def ask(self, question: Question[_T]) -> _T | None:
         """None while the answer waits in a batch file."""
-        if self.teacher is None:
-            raise SetupError("this needs a model: add [teacher] or [reviewer] to the config")
         with self.stopping_on_outage():
-            return await self.teacher.ask(question)
+            return await self.need_teacher().ask(question)
         return None
 
     @contextlib.contextmanager
@@ -82,7 +85,7 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
         """Lessons for `users` can be tried only on those users' other runs."""
         cases = self.corpus.cases("gate")
         if users:
-            theirs = (t for t in self.corpus.traces("learn", "gate") if t.user in users)
+            theirs = (t for t in self.corpus.traces(*get_args(Split)) if t.user in users)
             cases = (case for t in theirs if not t.feedback for case in labelled_cases(t))
         turns = sample_turns(cases, self.config.learn.gate_turns)
         if audience == "agent":

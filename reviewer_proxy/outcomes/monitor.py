@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reviewer_proxy.config import model
 from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.catalogue import Catalogue
+from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.outcome import Outcome, Receipt, sounds_wrong
 from reviewer_proxy.knowledge.receipts import failure_receipt, violation_receipt
 from reviewer_proxy.outcomes.mined import Mined
@@ -51,6 +51,8 @@ class Monitor:
     ) -> Receipt | None:
         """`catalogues` are the one that describes the call, and that of the agent's own tools."""
         catalogue, own = catalogues
+        if 300 <= (outcome.status or 0) < 400:
+            return None
         if outcome.state != "ok":
             return failure_receipt(call, outcome, self._recovery(backend, call, outcome, own, ()))
         text = outcome.text
@@ -58,7 +60,7 @@ class Monitor:
             return None
         broken: dict[str, str] = {}
         named: list[str] = []
-        if sounds_wrong(text):
+        if sounds_wrong(text) and not _may_hold_errors(catalogue.find(call), outcome):
             broken["the result is an error, though the call was reported as a success"] = "content"
         elif self.checks(backend, call, catalogue):
             returned = Returned(call, outcome, text.encode() if data is None else data)
@@ -111,6 +113,12 @@ def _compiled(settings: model.Contract) -> Contract | None:
     from reviewer_proxy.outcomes.written import WrittenContract  # CEL is slow to import.
 
     return WrittenContract(model.Source(settings.expect, settings.origin), settings.message)
+
+
+def _may_hold_errors(tool: Tool | None, outcome: Outcome) -> bool:
+    """Whether its declared result has a place for one, as the record of a failed job does."""
+    schema = tool.result(outcome.status) if tool else None
+    return bool(schema and "error" in schema.properties and (outcome.text or "").startswith("{"))
 
 
 def _has_content(call: Call, outcome: Outcome) -> bool:

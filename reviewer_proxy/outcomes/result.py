@@ -15,7 +15,7 @@ from reviewer_proxy.domain.outcome import Outcome
 EACH = "*"
 Path = tuple[str, ...]
 
-_IDENTIFIER = re.compile(r"\d{3}|@")
+_IDENTIFIER = re.compile(r"\d{3}|\w@|\s|.{41}|(?:[_.-][^_.-]+){5}")
 _TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -29,7 +29,10 @@ class Returned(msgspec.Struct, frozen=True, dict=True):
         """The result's value. Of an object, only these fields are parsed."""
         if fields is None or EACH in fields or self._fields is None:
             return self._value
-        return {k: msgspec.json.decode(self._fields[k]) for k in fields if k in self._fields}
+        try:
+            return {k: msgspec.json.decode(self._fields[k]) for k in fields if k in self._fields}
+        except (msgspec.DecodeError, RecursionError):
+            return self.outcome.text
 
     @cached_property
     def _value(self) -> Any:

@@ -7,6 +7,8 @@ from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.review.identifiers import LOOKING, subject, words
 
 _MOST_TOOLS = 3
+_NOUNS_TOO = {"list", "query", "view", "check", "show"}
+_READING = LOOKING | _NOUNS_TOO | {"read", "grep", "glob", "describe", "calculate", "think"}
 _VAGUE = LOOKING | {"by", "to", "for", "of", "all", "id", "detail", "info", "api"}
 
 
@@ -25,8 +27,9 @@ def related_reads(call: Call, catalogue: Catalogue) -> list[str]:
 
 
 def looks_like_a_read(name: str, method: str) -> bool:
-    """By its method or its verb, for where no setting says."""
-    return method in ("GET", "HEAD") or not LOOKING.isdisjoint(words(name)[:1])
+    """By its method or its verb, which may follow a prefix, for where no setting says."""
+    first, second, *_ = (*words(name.rpartition("__")[2]), "", "")
+    return method in ("GET", "HEAD") or first in _READING or second in _READING - _NOUNS_TOO
 
 
 def _reads_about(about: Set[str], tools: list[Tool]) -> list[str]:

@@ -1,5 +1,7 @@
 """Deletes a user's traces, and whatever was learned from them alone."""
 
+import contextlib
+import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +29,9 @@ def erase(engine: sa.Engine, user: str) -> Erased:
         note_change(connection, "erasure")
         connection.commit()
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-    # Answers that learners kept may quote the user.
-    (answers_folder(engine) / "answers.db").unlink(missing_ok=True)
+    if (kept := answers_folder(engine) / "answers.db").exists():  # They may quote the user.
+        with contextlib.closing(sqlite3.connect(kept)) as answers:
+            answers.executescript("PRAGMA secure_delete = ON; DELETE FROM answers")
     return erased
 
 
@@ -42,6 +45,7 @@ def _erase_records(connection: sa.Connection, user: str) -> int:
     named = sa.union(
         sa.select(t.reviews.c.session).filter_by(user=user),
         sa.select(t.outcomes.c.session).filter_by(user=user),
+        sa.select(sa.literal(user)),  # A session with no user goes by its own name.
     )
     theirs = t.reviews.c.session.in_(named) | (t.reviews.c.user == user)
     for table in (t.results, t.labels):

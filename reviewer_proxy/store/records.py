@@ -98,12 +98,6 @@ class Store:
             return await asyncio.to_thread(erase, self._engine, user)
         except sa.exc.DBAPIError as error:
             raise Unavailable("the store cannot be written") from error
-        finally:
-            self.forget_chunks()
-
-    def forget_chunks(self) -> None:
-        """After an erasure, a chunk that was written may be gone."""
-        self._writer.stored_chunks.clear()
 
     async def sync(self) -> None:
         await self._writer.sync()

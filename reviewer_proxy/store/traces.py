@@ -15,9 +15,9 @@ from reviewer_proxy.store.tables import traces
 _ROWS_PER_COMMIT = 200
 
 
-def add_traces(engine: sa.Engine, lines: Iterable[dict[str, Any]]) -> int:
-    """Takes lines as a case or episode file has them. Returns how many were new."""
-    rows, added = map(_row, lines), 0
+def add_traces(engine: sa.Engine, lines: Iterable[tuple[dict[str, Any], str]]) -> int:
+    """Takes lines of an episode file, each with its group if any. Returns how many were new."""
+    rows, added = itertools.starmap(_row, lines), 0
     while some := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
         with engine.begin() as connection:
             added += connection.execute(insert(traces).on_conflict_do_nothing(), some).rowcount
@@ -32,9 +32,9 @@ def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple
                 yield row.key, zlib.decompress(row.document)
 
 
-def _row(line: dict[str, Any]) -> dict[str, Any]:
+def _row(line: dict[str, Any], group: str) -> dict[str, Any]:
     key = hashlib.sha256(msgspec.json.encode(line, order="sorted")).hexdigest()[:32]
-    user, group = (None if line.get(n) is None else str(line[n]) for n in ("user", "group"))
+    user = None if line.get("user") is None else str(line["user"])
     document = zlib.compress(msgspec.json.encode(line), 1)
-    owner, group = user or group or key, group or user or key
+    owner, group = user or group or key, group or key
     return {"key": key, "owner": owner, "group": group, "document": document}

@@ -21,6 +21,7 @@ _GROUP_BYTES = 4 * 2**20
 _BACKLOG_BYTES = 64 * 2**20
 _ROW_BYTES = 1024
 _KNOWN_CHUNKS = 500_000
+_ERASURES = sa.select(sa.func.count()).where(tables.changes.c.kind == "erasure")
 
 
 class _Entry(NamedTuple):
@@ -44,7 +45,8 @@ class Writer:
         self._waiters: list[asyncio.Future[bool]] = []
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
-        self.stored_chunks: set[str] = set()
+        self._stored_chunks: set[str] = set()
+        self._erasures = 0
         self._task = asyncio.create_task(self._commit_forever())
 
     def add(
@@ -115,35 +117,43 @@ class Writer:
         for entry in group:
             for column, text in entry.texts.items():
                 if text and text not in keys:
-                    keys[text] = text.stored_as or chunks.split(
-                        text.data, self.stored_chunks, new_chunks
-                    )
+                    known = text.stored_as if text.erasures == self._erasures else None
+                    keys[text] = known or chunks.split(text.data, self._stored_chunks, new_chunks)
                 entry.row[column] = text and keys[text]
             rows.setdefault(entry.table, []).append(entry.row)
         if new_chunks:
             rows[tables.chunks] = list(new_chunks.values())
 
         try:
-            await self._loop.run_in_executor(self._thread, self._write, rows)
+            erasures = await self._loop.run_in_executor(self._thread, self._write, rows, bool(keys))
         except Exception as error:
             cause = getattr(error, "orig", None) or type(error).__name__
             structlog.get_logger().error("store write failed; will retry", cause=str(cause))
             self._commit_soon()
             return False
 
+        if erasures != self._erasures:
+            self._erasures = erasures
+            self._stored_chunks.clear()
+            return await self._commit_group(group)
         del self._unwritten[: len(group)]
         self._backlog -= sum(entry.size for entry in group)
         for text, key in keys.items():
-            text.stored_as = key
-        if len(self.stored_chunks) > _KNOWN_CHUNKS:
-            self.stored_chunks.clear()
-        self.stored_chunks.update(new_chunks)
+            text.stored_as, text.erasures = key, erasures
+        if len(self._stored_chunks) > _KNOWN_CHUNKS:
+            self._stored_chunks.clear()
+        self._stored_chunks.update(new_chunks)
         return True
 
-    def _write(self, rows: dict[sa.Table, list[Row]]) -> None:
-        with self._connection.begin():
+    def _write(self, rows: dict[sa.Table, list[Row]], has_texts: bool) -> int:
+        """Writes nothing after an unknown erasure, which may have taken chunks that rows share."""
+        with self._connection.begin() as transaction:
             for table, some in rows.items():
                 self._connection.execute(self._upserts[table], some)
+            erasures = self._connection.scalar(_ERASURES) or 0 if has_texts else self._erasures
+            if erasures != self._erasures:
+                transaction.rollback()
+        return erasures
 
 
 def _upsert(table: sa.Table) -> Insert:

@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from reviewer_proxy.domain.calls import canonical_name
-from reviewer_proxy.domain.catalogue import ANY_SUCCESS, Catalogue, Tool
+from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.schema import Schema, resolve
 from reviewer_proxy.wire.openapi_schemas import standalone
 from reviewer_proxy.wire.styles import Parameter
 
 PLACEHOLDER = re.compile(r"\{([^{}/]+)\}")
+_JSON = re.compile(r"[^/]+/([^;]+\+)?json\s*(;|$)", re.IGNORECASE)
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
 
 
@@ -168,19 +169,21 @@ def _operation(path: str, method: str, item: dict[str, Any], document: Any) -> O
 
 
 def _results(responses: dict[str, Any], document: Any) -> dict[str, Schema]:
-    """`default` nearly always describes errors, so it counts only where no success is listed."""
-    successes = {key.upper(): each for key, each in responses.items() if key.startswith("2")}
+    """`default` is left out, since it nearly always describes errors."""
     results = {}
-    for status, response in (successes or {ANY_SUCCESS: responses.get("default")}).items():
+    for status in (key for key in responses if key.startswith("2")):
         try:
-            content = _follow(response or {}, document).get("content") or {}
+            content = _follow(responses[status] or {}, document).get("content") or {}
         except ValueError:
             continue  # Review needs no result's schema, so one in another file stops nothing.
-        as_json = [(each or {}).get("schema") for media, each in content.items() if "json" in media]
-        if as_json and isinstance(schema := as_json[0], dict):
-            if len(as_json) < len(content):  # It may answer in another media type.
-                schema = {"anyOf": [schema, {"type": "string"}]}
-            results[status] = standalone(schema, document, absent="writeOnly")
+        schemas = [
+            (each or {}).get("schema") for media, each in content.items() if _JSON.match(media)
+        ]
+        if schemas and all(isinstance(schema, dict) for schema in schemas):
+            if len(schemas) < len(content):  # It may answer in another media type.
+                schemas.append({"type": ["string", "number", "boolean"]})
+            whole = {"anyOf": schemas} if schemas[1:] else schemas[0]
+            results[status.upper()] = standalone(whole, document, of_result=True)
     return results
 
 

@@ -10,8 +10,9 @@ _HOLD_LIST = {*COMBINATORS, "prefixItems"}
 _HOLD_MAP = {"properties", "patternProperties", "dependentSchemas", "$defs"}
 
 
-def standalone(node: Any, document: dict[str, Any], absent: str = "readOnly") -> Schema:
-    """With all that it refers to gathered under `$defs`, and no `absent` field required."""
+def standalone(node: Any, document: dict[str, Any], *, of_result: bool = False) -> Schema:
+    """The schema, with all that it refers to gathered under `$defs`."""
+    absent = "writeOnly" if of_result else "readOnly"
     names: dict[str, str] = {}
     waiting: list[str] = []
 
@@ -27,6 +28,8 @@ def standalone(node: Any, document: dict[str, Any], absent: str = "readOnly") ->
         if isinstance(node.get("required"), list):
             view = Schema(node, document)
             out["required"] = [n for n in node["required"] if not view.field(n).get(absent)]
+        if of_result and "oneOf" in out and "anyOf" not in out:
+            out["anyOf"] = out.pop("oneOf")  # Branches told apart by a discriminator overlap.
         return _without_draft4_forms(out)
 
     def convert_keyword(keyword: str, value: Any) -> Any:

@@ -37,9 +37,14 @@ class History(msgspec.Struct, frozen=True):
         encoded: bytes | None = None,
     ) -> "History":
         listed = list(messages)
-        has_trouble = any(m.is_error or sounds_wrong(m.text) for m in listed if m.role == "tool")
+        has_trouble = any(_is_trouble(m) for m in listed if m.role == "tool")
         encoded = msgspec.json.encode(listed)[1:-1] if encoded is None else encoded
         return cls(listed, encoded, list(tools), whole, has_trouble)
+
+    @property
+    def opening(self) -> str:
+        """The user's first words."""
+        return next((message.text for message in self.messages if message.role == "user"), "")
 
     def __add__(self, more: "History") -> "History":
         return History(
@@ -56,6 +61,10 @@ class History(msgspec.Struct, frozen=True):
         framed = History.of(before) + self if before else self
         framed = framed + History.of(after) if after else framed
         return Transcript(framed.messages, self.whole, Verbatim(b"[%s]" % framed.encoded))
+
+
+def _is_trouble(result: Message) -> bool:
+    return result.outcome.state != "ok" or sounds_wrong(result.text)
 
 
 class GrowingLists:

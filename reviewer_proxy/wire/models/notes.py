@@ -89,6 +89,10 @@ class TurnForm(ABC):
             result[key] = self.followed_by(result.get(key), receipt)
 
     def followed_by(self, content: Any, text: str) -> Any:
+        """Text reads the same as a string or as a part, since clients switch between the two."""
+        if isinstance(content, list) and content and content[-1].get("type") == self.text_type:
+            *earlier, last = content
+            return [*earlier, last | {"text": self.followed_by(last.get("text"), text)}]
         if isinstance(content, list):
             return [*content, {"type": self.text_type, "text": text}]
         return f"{content}\n\n{text}" if content and isinstance(content, str) else content or text
