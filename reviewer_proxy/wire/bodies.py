@@ -44,7 +44,8 @@ def read_body(data: bytes, content_type: str) -> Parsed:
     written, options = _options(content_type.encode(errors="replace"))
     media_type = written.decode("latin-1").strip().lower()
     structured = is_json(media_type) or media_type in (FORM, MULTIPART)
-    if structured and not _is_labelled_utf8(data, options):
+    is_utf8 = _is_labelled_utf8(data, options)
+    if structured and not is_utf8:
         raise BadInput("the body must be UTF-8")
     if is_json(media_type):
         return _json(data, media_type)
@@ -52,21 +53,21 @@ def read_body(data: bytes, content_type: str) -> Parsed:
         return Parsed(media_type, fields=_multipart(data, options.get(b"boundary", b"")))
     may_be_form = media_type in ("", FORM)
     # curl and fetch send JSON under other types. With a `=` it could pass for a form too.
-    if _JSON_START.match(data):
+    if is_utf8 and _JSON_START.match(data):
         if may_be_form and b"=" in data:
             raise BadInput("the body could be JSON or a form; send it with its Content-Type")
         with contextlib.suppress(*(() if may_be_form else (BadInput,))):
             return _json(data, JSON)
     if media_type == FORM:
         return Parsed(media_type, fields=read_query(_utf8(data)))
-    return _other(data, media_type)
+    return _other(data, media_type, is_utf8)
 
 
-def _other(data: bytes, media_type: str) -> Parsed:
+def _other(data: bytes, media_type: str, is_utf8: bool) -> Parsed:
     text = data.decode(errors="replace")
     if not media_type and "_method=" in unquote(text):
         raise BadInput("the body could be a form; send it with its Content-Type")
-    is_exact = "\ufffd" not in text
+    is_exact = is_utf8 and "\ufffd" not in text
     if not is_exact and "\x00" in text and not media_type.startswith("text/"):
         text = _describe(data, media_type)
     unclear = (EVERY_ARGUMENT,) if is_exact else (EVERY_ARGUMENT, WHOLE_BODY)
@@ -150,5 +151,7 @@ def _multipart(data: bytes, boundary: bytes) -> Pairs:
         encoding = headers.get(b"content-transfer-encoding", b"binary").lower()
         if encoding not in (b"binary", b"7bit", b"8bit") or not _is_labelled_utf8(content, options):
             raise BadInput("a multipart field must be plain UTF-8")
+        if name == "_charset_" and not _is_labelled_utf8(data, {b"charset": content.strip()}):
+            raise BadInput("a form must be UTF-8")  # This field sets the charset of the others.
         fields.append((name, _utf8(content)))
     return fields

@@ -55,6 +55,12 @@ class _Arguments:
         if ";" in encoded:
             self.unclear.update(map(unquote_plus, _AFTER_SEMICOLON.findall(encoded)))
 
+    def doubt_compressed(self, form: bytes) -> None:
+        """Many servers ignore Content-Encoding, and look for fields in the bytes as they are."""
+        if b"content-disposition" in form.lower():
+            raise BadInput("the form has parts before it is decompressed; send it uncompressed")
+        self.doubt_semicolons(form.decode("latin-1").replace("&", ";"))
+
 
 def read_call(request: HttpRequest, api: Api | None, catalogue: Catalogue, limit: int) -> Call:
     """A request that cannot be read gives a call with a fault, which review rejects.
@@ -151,7 +157,10 @@ def _read_body(
     if not request.body:
         return None
     data = bodies.decompress(request.body, _only(request, "Content-Encoding"), limit)
-    parsed = bodies.read_body(data, _only(request, "Content-Type"))
+    content_type = _only(request, "Content-Type")
+    if data is not request.body and (not content_type or "form" in content_type.lower()):
+        arguments.doubt_compressed(request.body)
+    parsed = bodies.read_body(data, content_type)
     if parsed.fields is not None:
         if parsed.media_type == bodies.FORM:
             arguments.doubt_semicolons(data.decode())
@@ -168,6 +177,8 @@ def _only(request: HttpRequest, header: str) -> str:
     first, *others = request.headers.getall(header, [""])
     if others or "," in first.partition(";")[0]:
         raise BadInput(f"the {header} header has more than one value")
+    if not first.isascii():  # Bytes that are not UTF-8 are dropped on the way to the backend.
+        raise BadInput(f"the {header} header must be ASCII")
     return first
 
 
@@ -187,7 +198,8 @@ def _declared_media_type(operation: Operation, media_type: str) -> str | None:
 
 def _finish(name: str, request: HttpRequest, arguments: _Arguments, **more: Any) -> Call:
     headers = {header.lower().replace("_", "-") for header in request.headers}
-    if "_method" in arguments.values or not _OVERRIDES.isdisjoint(headers):
+    has_method = "_method" in arguments.values or "_method" in arguments.unclear
+    if has_method or not _OVERRIDES.isdisjoint(headers):
         raise BadInput("a header or `_method` field overrides the method or path; send it plainly")
     more |= {"unclear": frozenset(arguments.unclear), "variant": " ".join(sorted(headers))}
     return Call.of(name, arguments.values, method=request.method, **more)

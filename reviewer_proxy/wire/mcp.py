@@ -203,7 +203,8 @@ def outcome_of(response: Json, keep_bytes: int) -> Outcome:
     if result.get("resultType") == "input_required":
         return NOT_SENT  # The client will make the same call again, and that is no repeat.
 
-    blocks = [block for block in result.get("content") or () if isinstance(block, dict)]
+    content = result.get("content")
+    blocks = [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
     texts = [block["text"] for block in blocks if isinstance(block.get("text"), str)]
     text = "\n".join(texts)
     if result.get("isError"):

@@ -49,6 +49,10 @@ def split_parts(data: bytes, boundary: bytes, most: int) -> list[Part]:
         parser.write(data)
     except FormParserError as error:
         raise BadInput(f"the multipart body cannot be read: {error}") from None
-    if parser.state != MultipartState.END:
+    # To some parsers, what follows the last boundary is more of the last part.
+    if parser.state != MultipartState.END or not data.rstrip().endswith(b"--%s--" % boundary):
         raise BadInput("the multipart body does not end with its boundary")
+    # Lenient parsers also split after a bare line feed, or in mid-line.
+    if data.count(b"--" + boundary) != len(parts) + 1:
+        raise BadInput("the multipart body has its boundary inside a part")
     return parts

@@ -119,11 +119,10 @@ def _parse(text: str, origin: str) -> Any:
 
     # YAML 1.2, as OpenAPI asks: under 1.1, `enum: [on, off]` would hold booleans.
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
 
     try:
         return msgspec.to_builtins(YAML(typ="safe", pure=True).load(text), str_keys=True)
-    except YAMLError as error:
+    except Exception as error:  # A bad date, tag or alias raises whatever Python does for it.
         raise SetupError(f"{origin}: not valid YAML: {error}") from None
 
 
@@ -197,6 +196,8 @@ def _described(parameter: dict[str, Any]) -> Any:
 
 def _parameter(schema: Schema, spec: dict[str, Any], default_style: str) -> Parameter:
     style = spec.get("style", default_style)
+    if not isinstance(style, str):
+        raise ValueError("a parameter's style must be a string")
     return Parameter(schema, style, spec.get("explode", style == "form"))
 
 

@@ -22,7 +22,7 @@ class Splitter:
         buffer += piece
         if buffer.find(b"\r", searched) < 0:
             end = buffer.rfind(b"\n\n", searched)
-            events = bytes(buffer[:end]).split(b"\n\n") if end >= 0 else []
+            events = bytes(buffer[: end + 2]).split(b"\n\n")[:-1] if end >= 0 else []
             events = [event + b"\n\n" for event in events]
         else:
             ends = [found.end() for found in _BLANK_LINE.finditer(buffer, searched)]

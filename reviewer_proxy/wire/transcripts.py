@@ -21,6 +21,8 @@ def read_transcript(agent: str, data: bytes, *, own: bool) -> Transcript | None:
     try:
         with reading:
             history = _READERS[agent](_records(data))
+            # The readers copy values without checking their types.
+            decode(b"[%s]" % history.encoded, list[Message])
     except BrokenReply:
         return None
     whole = own and history.whole and len(data) < hooks.LONGEST_TRANSCRIPT

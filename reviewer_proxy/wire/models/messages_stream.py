@@ -37,6 +37,8 @@ class MessagesStream(StreamReader):
             self._usage |= {k: v for k, v in (body.get("usage") or {}).items() if v is not None}
             self._closed = self._closed or kind == "message_stop"
             self._held.append(event)
+        elif "content_block" in body:
+            raise ValueError("a block comes in an event of an unknown type")
         else:
             (self._held or self._live).append(event)
 
