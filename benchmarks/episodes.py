@@ -1,10 +1,14 @@
 """Plays recorded episodes through the tool door, against a backend that returns their results.
 
 python -m benchmarks.episodes DATA/episodes/*.jsonl --episodes 20
+
+With --config they stay in that file's store, with their labels and outcomes, for the console.
 """
 
 import argparse
+import contextlib
 import json
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -12,8 +16,12 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from benchmarks.processes import start_proxy
+from reviewer_proxy.app.proxy import running
+from reviewer_proxy.config.load import load_config
+from reviewer_proxy.config.model import Backend
+from reviewer_proxy.config.serving import Log, Server, Store
 from reviewer_proxy.doors.server import listen
+from reviewer_proxy.telemetry.logs import configure_logs
 
 
 class RecordedBackend:
@@ -30,7 +38,7 @@ class RecordedBackend:
         )
 
 
-async def play(episode, session, http, backend, counts):
+async def play(episode, session, proxy, http, backend, counts):
     messages = episode["messages"]
     for label in episode["labels"]:
         index = label["message"]
@@ -40,36 +48,52 @@ async def play(episode, session, http, backend, counts):
         backend.received.clear()
 
         conversation = {"messages": messages[:index], "tools": episode["tools"]}
-        await http.put(f"/v1/sessions/{session}", json=conversation, raise_for_status=True)
+        await http.put(
+            f"{proxy.agents}/v1/sessions/{session}", json=conversation, raise_for_status=True
+        )
         name, body = call["function"]["name"], call["function"]["arguments"].encode()
         headers = {"X-Reviewer-Session": session, "Content-Type": "application/json"}
-        async with http.post(f"/tools/recorded/{name}", data=body, headers=headers) as response:
+        url = f"{proxy.agents}/tools/recorded/{name}"
+        async with http.post(url, data=body, headers=headers) as response:
             rejected = response.content_type == "application/problem+json"
             intact = rejected or await response.text() == backend.result
         if not intact or backend.received != ([] if rejected else [(f"/{name}", body)]):
             raise SystemExit(f"{episode['id']}: message {index} was not relayed faithfully")
         truth = {True: "right", False: "wrong", None: "unlabelled"}[label["correct"]]
         counts[f"{truth} calls {'rejected' if rejected else 'forwarded'}"] += 1
+        if label["correct"] is not None:
+            which = {"review_id": response.headers["X-Reviewer-Review-Id"], "source": "dataset"}
+            await http.post(f"{proxy.admin}/v1/labels", json=which | {"correct": label["correct"]})
+    outcome = {"session": session, "passed": episode["passed"]}
+    await http.post(f"{proxy.admin}/v1/outcomes", json=outcome)
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--episodes", type=int, help="how many of each file; by default all")
+    parser.add_argument("--config", type=Path, help="take the store and the rules from this file")
     options = parser.parse_args()
 
+    configure_logs(Log(level="error"))
     backend = RecordedBackend()
-    async with listen([web.post("/{tool}", backend.answer)], "127.0.0.1", 0, 2**20) as url:
-        with start_proxy(f'[tools.recorded]\nurl = "{url}"') as proxy:
-            async with aiohttp.ClientSession(proxy.url) as http:
-                for path in options.files:
-                    lines = path.read_text("utf-8").strip().split("\n")[: options.episodes]
-                    counts = Counter()
-                    for number, line in enumerate(lines):
-                        await play(json.loads(line), f"{path.stem}-{number}", http, backend, counts)
-                    print(f"{path.name}: {len(lines)} episodes")
-                    for what, count in sorted(counts.items()):
-                        print(f"  {count:5} {what}")
+    async with contextlib.AsyncExitStack() as stack:
+        url = await stack.enter_async_context(listen([web.post("/{tool}", backend.answer)]))
+        own = {"server": Server(port=0, admin_port=0), "tools": {"recorded": Backend(url=url)}}
+        if not options.config:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            own["store"] = Store.in_file(Path(folder, "episodes.db"))
+        config = load_config(options.config).model_copy(update=own)
+        proxy = await stack.enter_async_context(running(config))
+        http = await stack.enter_async_context(aiohttp.ClientSession())
+        for path in options.files:
+            lines = path.read_text("utf-8").strip().split("\n")[: options.episodes]
+            counts = Counter()
+            for number, line in enumerate(lines):
+                await play(json.loads(line), f"{path.stem}-{number}", proxy, http, backend, counts)
+            print(f"{path.name}: {len(lines)} episodes")
+            for what, count in sorted(counts.items()):
+                print(f"  {count:5} {what}")
 
 
 if __name__ == "__main__":

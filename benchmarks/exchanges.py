@@ -29,7 +29,7 @@ async def play(exchanges, settings):
         kind = "text/event-stream" if playing["stream"] else "application/json"
         return web.Response(text=playing["response"], content_type=kind)
 
-    async with listen([web.post("/{path:.*}", answer)], "127.0.0.1", 0, 2**24) as url:
+    async with listen([web.post("/{path:.*}", answer)]) as url:
         with start_proxy(f'[models.recorded]\nurl = "{url}"\n{settings}') as proxy:
             async with aiohttp.ClientSession(proxy.url) as http:
                 for number, exchange in enumerate(exchanges, 1):

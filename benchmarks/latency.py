@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.scorer import configured, inspect
-from reviewer_proxy import app
+from reviewer_proxy.app.reviewers import open_reviewers
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.conversation import Conversation, Transcript
@@ -56,7 +56,7 @@ class Meter:
 
 async def simulate(config, episodes, totals):
     meter = Meter()
-    async with app.open_reviewers(config, cache=meter) as reviewers:
+    async with open_reviewers(config, cache=meter) as reviewers:
         chain, handlings = reviewers.current.chain, reviewers.current.handlings
         for episode in episodes:
             tools = json.dumps(episode["tools"]).encode()

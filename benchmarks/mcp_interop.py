@@ -113,7 +113,7 @@ async def definitions(path):
         async with http.post("/mcp/github", json=body) as response:
             return "isError" in (await response.json())["result"]
 
-    async with listen([web.post("/", answer)], "127.0.0.1", 0, 2**20) as url:
+    async with listen([web.post("/", answer)]) as url:
         with processes.start_proxy(f'[mcp.github]\nurl = "{url}/"') as proxy:
             async with aiohttp.ClientSession(proxy.url) as http:
                 passed = caught = typed = 0

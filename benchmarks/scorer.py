@@ -14,7 +14,8 @@ from statistics import median, quantiles
 
 from rich.console import Console
 
-from reviewer_proxy import app, knowledge
+from reviewer_proxy import knowledge
+from reviewer_proxy.app.reviewers import open_reviewers
 from reviewer_proxy.cli.eval_tables import tables
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.evaluate.datasets import read_cases
@@ -49,19 +50,19 @@ def configured(weights, folder, **settings):
 
 async def inspect(cases):
     encode = cache(Encoder(UNTRAINED.encoder))
-    async with app.open_reviewers(Config()) as reviewers:
+    async with open_reviewers(Config()) as reviewers:
         found = [await sample_of(case, reviewers.current, encode) for case in cases]
     return list(filter(None, found))
 
 
 async def replay(config, cases, **options):
-    async with app.open_reviewers(config) as reviewers:
+    async with open_reviewers(config) as reviewers:
         return await Replayer(reviewing=reviewers.current, **options).run(cases)
 
 
 async def timed(config, cases):
     """Milliseconds for a new request: with tools never seen before, and then with known ones."""
-    async with app.open_reviewers(config) as reviewers:
+    async with open_reviewers(config) as reviewers:
         chain, handlings = reviewers.current.chain, reviewers.current.handlings
         times = {True: [], False: []}
         seen = set()

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import msgspec
 from yarl import URL
 
-from reviewer_proxy import app
+from reviewer_proxy.app.reviewers import open_reviewers
+from reviewer_proxy.app.upstreams import open_upstreams
 from reviewer_proxy.config.model import Config, Model
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.conversation import Conversation, Message, Transcript
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.doors.keys import Keyring
 from reviewer_proxy.knowledge import questions
 from reviewer_proxy.knowledge.prompts import PromptRenderer
 from reviewer_proxy.store.database import open_database
@@ -40,12 +42,15 @@ class Finding(NamedTuple):
 async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
     async with (
-        app.open_upstreams(config) as (backends, providers, mcp_servers),
-        app.open_reviewers(config, ignore, backends) as reviewers,
+        open_upstreams(config) as upstreams,
+        open_reviewers(config, ignore, upstreams) as reviewers,
     ):
-        yield Finding("config", True, f"valid, with {len(config.rules)} rules")
-        open_database(config.store.path).dispose()
-        yield Finding("store", True, str(config.store.path))
+        backends, providers, mcp_servers = upstreams
+        keys = len(Keyring(config.keys).holders)
+        yield Finding("config", True, f"valid, with {len(config.rules)} rules and {keys} keys")
+        for store in map(config.store.of, config.tenants):
+            open_database(store).dispose()
+            yield Finding("store", True, store.name)
         for name, backend in backends.items():
             finding = await _reach(f"backend {name}", URL(backend.url))
             tools = f", {len(backend.api.operations)} operations" if backend.api else ""

@@ -34,8 +34,9 @@ class Reply(NamedTuple):
 
 
 class Proxy:
-    def __init__(self, addresses, http, stack):
-        self.url, self.admin_url = addresses
+    def __init__(self, running, http, stack):
+        self.running = running
+        self.url, self.admin_url = running.agents, running.admin
         self.http = http
         self.stop = stack.aclose
 
@@ -70,6 +71,15 @@ class Proxy:
     async def label(self, review_id, correct, **fields):
         body = {"review_id": review_id, "correct": correct} | fields
         return await self.send("POST", "/v1/labels", admin=True, json=body)
+
+    async def is_ready(self):
+        return (await self.send("GET", "/readyz")).status == 200
+
+    async def admin(self, method, path, name=None, **body):
+        """With the store's own key."""
+        key = self.running.reception.tenancies["default"].adviser.store.secret
+        headers = {"Authorization": f"Bearer {key}"} | ({"X-Reviewer-Name": name} if name else {})
+        return await self.send(method, path, headers=headers, admin=True, json=body or None)
 
     async def samples(self):
         text = (await self.send("GET", "/metrics", admin=True)).body.decode()

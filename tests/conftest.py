@@ -1,19 +1,53 @@
 import contextlib
-import sqlite3
+import os
 
 import aiohttp
 import pytest
+import sqlalchemy as sa
 import structlog
 from hypothesis import settings
 
-from reviewer_proxy import app
+from reviewer_proxy.app.proxy import running
 from reviewer_proxy.config.load import load_config
+from reviewer_proxy.config.serving import Store
 from tests.client import Proxy
+from tests.postgres import Postgres, find_programs
 from tests.provider import Provider
 from tests.servers import ModelServer, ToolBackend
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if (
+        metafunc.definition.get_closest_marker("both_stores")
+        and "store_url" in metafunc.fixturenames
+    ):
+        metafunc.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_programs():
+        pytest.skip("PostgreSQL is not installed")
+    with Postgres("fsync=off") as server:
+        yield server
+
+
+@pytest.fixture
+def store_url(request, tmp_path):
+    if getattr(request, "param", "sqlite") == "postgres":
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/reviewer-proxy.db"
 
 
 @pytest.fixture(autouse=True)
@@ -45,11 +79,12 @@ async def second_model():
 
 
 @pytest.fixture
-def write_config(tmp_path, backend):
-    def write(text="", *, shop="", server="", url=None):
+def write_config(tmp_path, backend, store_url):
+    def write(text="", *, shop="", server="", store="", url=None):
         path = tmp_path / "config.toml"
         path.write_text(
             f"{text}\n[server]\nport = 0\nadmin_port = 0\n{server}\n"
+            f'[store]\nurl = "{store_url}"\n{store}\n'
             f'[tools.shop]\nurl = "{url or backend.url}"\n{shop}\n'
         )
         return path
@@ -65,9 +100,9 @@ async def start(write_config):
         async def start(*args, **sections):
             stack = await everything.enter_async_context(contextlib.AsyncExitStack())
             config = load_config(write_config(*args, **sections))
-            addresses = await stack.enter_async_context(app.running(config))
+            proxy = await stack.enter_async_context(running(config))
             http = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False)
-            return Proxy(addresses, await stack.enter_async_context(http), stack)
+            return Proxy(proxy, await stack.enter_async_context(http), stack)
 
         yield start
 
@@ -93,9 +128,13 @@ def start_door(start, provider):
 
 
 @pytest.fixture
-def sql(tmp_path):
+def sql(store_url):
+    """Runs a statement on the store, behind the proxy's back."""
+    engine = sa.create_engine(Store(url=store_url).url, poolclass=sa.NullPool)
+
     def run(statement):
-        with contextlib.closing(sqlite3.connect(tmp_path / "reviewer-proxy.db")) as database:
-            return database.execute(statement).fetchall()
+        with engine.begin() as connection:
+            found = connection.execute(sa.text(statement))
+            return [tuple(row) for row in found] if found.returns_rows else None
 
     return run

@@ -10,6 +10,8 @@ from tests.provider import calling
 from tests.sdk_agents import ChatAgent
 from tests.test_model_wire import canned
 
+pytestmark = pytest.mark.both_stores
+
 ONLY_APPROVED = "require_approval = true"
 
 

@@ -7,6 +7,8 @@ from reviewer_proxy.domain.figures import CELLS, Tally, figures
 from tests.client import LIMIT_RULE, call, eventually
 from tests.servers import verdict
 
+pytestmark = pytest.mark.both_stores
+
 
 async def play_turn(proxy, session, *attempts):
     """Each attempt is an amount, which the rule rejects above 500, and its label."""

@@ -19,6 +19,8 @@ message = "Test first."
 [[rules]]
 tool = "deploy"
 ask_if = "true"
+[people]
+hold_seconds = 0.2
 """
 TESTED = {"command": "test"}
 TRANSCRIPTS = {
@@ -126,7 +128,7 @@ async def test_each_agent_hears_a_denial_or_nothing(start, model, tmp_path, agen
         return hook(agent, given, "--url", proxy.url)
 
     assert "Nothing recursive" in denial(agent, await ask(event(command="rm -rf /tmp/x")))
-    assert "A person must" in denial(agent, await ask(event("deploy")))
+    assert "needs a person" in denial(agent, await ask(event("deploy")))
     assert "Test first" in denial(agent, await ask(event(transcript=tmp_path, command="push")))
     assert await ask(event(transcript=transcript, command="push", build_id="B77120")) == {}
     assert "Ship it." in model.prompt()[1]

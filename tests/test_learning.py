@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from ruamel.yaml import YAML
 
+from reviewer_proxy.config.serving import Store
 from reviewer_proxy.domain.conversation import Message, Transcript
 from reviewer_proxy.evaluate.corpus import split_of
 from reviewer_proxy.evaluate.traces import Trace
@@ -47,6 +48,7 @@ async def comes_to(proxy, decision):
     return await proxy.record((await eventually(decided))["id"])
 
 
+@pytest.mark.both_stores
 async def test_a_gain_is_promoted_into_a_running_proxy_and_rolled_back(school, start):
     proxy = await start(school.settings)
     before, shipped = await comes_to(proxy, "approve"), await school.files("current")
@@ -258,7 +260,7 @@ async def test_a_users_memory_reaches_that_user_alone_until_erased(
     await agent.say()
     assert b"Esperanto" in provider.received[-1].body, "a conversation keeps its briefing"
 
-    erased = (await proxy.send("DELETE", f"/v1/users/{name}", admin=True)).json
+    erased = (await proxy.admin("DELETE", f"/v1/users/{name}")).json
     assert erased == {"reviews": 1, "traces": 1, "learned": 1}
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*.db*") if path.is_file())
     assert not any(word in stored for word in (b"Esperanto", b"xylophones", name.encode()))
@@ -266,6 +268,7 @@ async def test_a_users_memory_reaches_that_user_alone_until_erased(
     assert "Esperanto" not in learned(await school.files(version))
 
 
+@pytest.mark.both_stores
 async def test_erasure_takes_only_what_was_learned_from_the_erased(school, start):
     proxy = await start()
     await proxy.send("POST", "/v1/review", "s", {"X-Reviewer-User": "ann"}, json={"tool_calls": []})
@@ -276,21 +279,22 @@ async def test_erasure_takes_only_what_was_learned_from_the_erased(school, start
     await school.run("learn", "skills")
     owners = {f"g{int(part[:3])}" for part in school.teacher.prompt()[1].split("ORD-7")[1:]}
     for left, owner in enumerate(sorted(owners, reverse=True), 1 - len(owners)):
-        assert (await proxy.send("DELETE", f"/v1/users/{owner}", admin=True)).json["traces"] == 1
+        assert (await proxy.admin("DELETE", f"/v1/users/{owner}")).json["traces"] == 1
         if left >= -1:
             assert bool(learned(await school.files("current"))) is (left < 0)
     assert "Erased 1 reviews" in await school.run("erase", "ann")
     assert len((await proxy.record(other["id"]))["messages"][0]["content"]) == 9000
 
 
-async def test_an_erasure_by_another_process_spoils_no_record(school, start):
+@pytest.mark.both_stores
+async def test_an_erasure_by_another_process_spoils_no_record(school, start, store_url):
     proxy = await start()
     body = {"messages": [user("The same long opening. " * 500)], "tool_calls": []}
     for name in ("ann", "bob"):
         reply = await proxy.send("POST", "/v1/review", headers={"X-Reviewer-User": name}, json=body)
         assert (await proxy.record(reply.id))["messages"] == body["messages"]
-        engine = open_database(school.folder / "reviewer-proxy.db")
-        assert erase(engine, name).reviews == 1
+        engine = open_database(Store(url=store_url))
+        assert erase(engine, school.folder, name, "test").reviews == 1
         engine.dispose()
 
 

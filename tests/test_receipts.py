@@ -14,6 +14,8 @@ from reviewer_proxy.domain.errors import SetupError
 from tests.client import call, exchange, tool, user
 from tests.test_mcp import connect, http_server, ledger  # noqa: F401
 
+pytestmark = pytest.mark.both_stores
+
 OPENAPI = f'openapi = "{Path(__file__).with_name("shop.yaml")}"\n'
 RECEIPT = "X-Reviewer-Receipt"
 NOT_EMPTY = """

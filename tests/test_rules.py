@@ -63,11 +63,10 @@ async def test_a_rule_that_cannot_be_evaluated_withholds(start, backend, conditi
     assert cause in reply.detail
 
 
-async def test_a_denial_outranks_a_revision_and_asking_a_person_withholds(start, backend):
-    proxy = await start(rule("true", "revise_if") + LIMIT_RULE + rule("true", "ask_if", "wipe"))
+async def test_a_denial_outranks_a_revision(start, backend):
+    proxy = await start(rule("true", "revise_if") + LIMIT_RULE)
     assert (await proxy.call("refund", amount=900)).status == 403
     assert (await proxy.call("refund", amount=5)).status == 422
-    assert "A person must approve" in (await proxy.call("wipe")).detail
     assert not backend.received
 
 

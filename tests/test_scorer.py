@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reviewer_proxy import app
+from reviewer_proxy.app.reviewers import open_reviewers
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.conversation import Conversation, Message, Transcript
@@ -176,7 +176,7 @@ KEYWORDS = st.sampled_from(["type", "enum", "default", "description", "items", "
 @pytest.fixture(scope="module")
 def reviewers():
     async def opened():
-        async with app.open_reviewers(Config(scorer={"enabled": True})) as reviewers:
+        async with open_reviewers(Config(scorer={"enabled": True})) as reviewers:
             return reviewers.current
 
     return asyncio.run(opened())

@@ -11,6 +11,8 @@ import reviewer_proxy.demo
 from tests.client import LIMIT_RULE, call, exchange, user
 from tests.servers import verdict
 
+pytestmark = pytest.mark.both_stores
+
 HISTORY_RULES = Path(reviewer_proxy.demo.__file__).with_name("rules.toml").read_text()
 
 

@@ -1,8 +1,12 @@
 import asyncio
 
+import pytest
+
 from tests.client import LIMIT_RULE, call, eventually
 from tests.servers import verdict
 from tests.test_openapi import SHOP
+
+pytestmark = pytest.mark.both_stores
 
 SHADOW = '[review]\nmode = "shadow"\n'
 

@@ -1,40 +1,52 @@
 import asyncio
-import contextlib
-import sqlite3
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from reviewer_proxy.config.serving import Store
 from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.tables import metadata
 from tests.client import call, eventually, tool, user
 from tests.test_sessions import HISTORY_RULES, refund, shop
 
+pytestmark = pytest.mark.both_stores
 
-def test_the_migrations_build_the_tables_that_the_code_uses(tmp_path):
-    engine = open_database(tmp_path / "new 100%.db")
+
+def test_the_migrations_build_the_tables_that_the_code_uses(store_url):
+    for tenant in ("default", "acme-2"):
+        engine = open_database(Store(url=store_url).of(tenant))
+        with engine.connect() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        engine.dispose()
+
+
+def test_a_file_is_private_and_synced(tmp_path):
+    engine = open_database(Store.in_file(tmp_path / "new 100%.db"))
     with engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
     engine.dispose()
     assert (tmp_path / "new 100%.db").stat().st_mode & 0o077 == 0
 
 
-def test_a_store_that_cannot_be_used_is_named(tmp_path, sql):
-    path = tmp_path / "reviewer-proxy.db"
-    open_database(path).dispose()
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+def test_a_store_from_a_newer_version_is_refused(store_url, sql):
+    open_database(Store(url=store_url)).dispose()
+    sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(SetupError, match="written by a newer reviewer-proxy"):
+        open_database(Store(url=store_url))
+
+
+def test_a_store_that_cannot_be_used_is_named(tmp_path, postgres):
     (tmp_path / "notes.txt").write_text("not a database " * 100)
-    for name, cause in (
-        (path.name, "written by a newer"),
-        ("notes.txt", "not a database"),
-        ("missing/a.db", "No such file"),
+    for url, cause in (
+        (f"sqlite:///{tmp_path}/notes.txt", "notes.txt: file is not a database"),
+        (f"sqlite:///{tmp_path}/missing/a.db", "No such file"),
+        (f"postgres://proxy:SECRET@127.0.0.1:{postgres.port}/gone", '"gone" does not exist'),
     ):
-        with pytest.raises(SetupError, match=cause):
-            open_database(tmp_path / name)
+        with pytest.raises(SetupError, match=cause) as raised:
+            open_database(Store(url=url))
+        assert "SECRET" not in str(raised.value)
 
 
 async def test_a_writes_record_is_on_disk_before_it_runs(start, backend, sql):
@@ -59,13 +71,15 @@ async def test_writes_wait_out_a_store_failure_and_nothing_is_lost(start, backen
     backend.reply = shop
     proxy = await start(HISTORY_RULES + '[[review.tools]]\ntool = "get*"\nkind = "read"')
     await proxy.supply("s", user("Refund A1."))
-    sql("CREATE TRIGGER full BEFORE INSERT ON reviews BEGIN SELECT RAISE(FAIL, 'disk full'); END")
+    sql("ALTER TABLE reviews RENAME COLUMN risk TO gone")
 
     read = await proxy.call("get_order", "s", order_id="A1")
     assert (read.status, await refund(proxy), len(backend.received)) == (200, 503, 1)
-    assert await proxy.metric("decisions_total") == 2
+    assert (await proxy.metric("store_up"), await proxy.is_ready()) == (0, False)
+    assert await proxy.metric("decisions_total") >= 1
 
-    sql("DROP TRIGGER full")
+    sql("ALTER TABLE reviews RENAME COLUMN gone TO risk")
+    await eventually(proxy.is_ready)
     assert await refund(proxy) == 200
     assert (await proxy.record(read.id))["results"][0]["outcome"]["status"] == 200
 

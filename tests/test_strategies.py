@@ -7,6 +7,8 @@ from tests.client import LIMIT_RULE, call, candidates
 from tests.servers import verdict
 from tests.test_openapi import SHOP
 
+pytestmark = pytest.mark.both_stores
+
 FORBIDDEN, TEN, TWENTY = (call("refund", amount=amount) for amount in (900, 10, 20))
 
 

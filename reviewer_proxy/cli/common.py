@@ -1,29 +1,72 @@
 """What the commands share. Nothing heavy is imported until a command runs."""
 
-from collections.abc import Coroutine
+import contextlib
+import os
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from reviewer_proxy.domain.errors import SetupError
+
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from reviewer_proxy.config.model import Config
 
 _T = TypeVar("_T")
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-config_option = click.option("--config", type=FILE, help="The TOML config file.")
+config_file_option = click.option("--config", type=FILE, help="The TOML config file.")
+
+
+def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
+    """For a command that works on one tenant's store. `load` finds which."""
+    tenant_option = click.option(
+        "--tenant",
+        expose_value=False,
+        callback=lambda context, _, name: context.meta.update(tenant=name),
+        help="Use this tenant's store, and not the default one's.",
+    )
+    return config_file_option(tenant_option(command))
 
 
 def load(path: Path | None, *, quiet: bool = False) -> "Config":
     from reviewer_proxy.config.load import load_config
-    from reviewer_proxy.config.model import Log
+    from reviewer_proxy.config.serving import Log
     from reviewer_proxy.telemetry.logs import configure_logs
 
     config = load_config(path)
     configure_logs(Log(level="error") if quiet else config.log)
+    if tenant := (click.get_current_context().meta.get("tenant") or "").lower():
+        if tenant not in config.tenants:
+            raise SetupError(f"no key has that tenant; there are: {', '.join(config.tenants)}")
+        return config.with_store(config.store.of(tenant))
     return config
+
+
+@contextlib.contextmanager
+def opened_store(config: "Config", *, existing: bool = False) -> Iterator["Engine"]:
+    from sqlalchemy.exc import DBAPIError
+
+    from reviewer_proxy.store.database import cause_of, open_database
+
+    if existing and not config.store.exists:
+        raise SetupError(f"there is no store at {config.store.name}; give the proxy's --config")
+    engine = open_database(config.store)
+    try:
+        yield engine
+    except DBAPIError as error:
+        raise SetupError(f"cannot use the store {config.store.name}: {cause_of(error)}") from None
+    finally:
+        engine.dispose()
+
+
+def whoami() -> str:
+    """For the audit trail."""
+    return f"{os.environ.get('USER') or os.getuid()} (command line)"
 
 
 def run(work: Coroutine[Any, Any, _T]) -> _T:

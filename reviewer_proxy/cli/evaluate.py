@@ -11,14 +11,16 @@ import click
 import msgspec
 from rich.console import Console
 
-from reviewer_proxy import app
+from reviewer_proxy.app.reviewers import open_reviewers
+from reviewer_proxy.cli.common import opened_store
 from reviewer_proxy.cli.eval_tables import tables
 from reviewer_proxy.cli.progress import progress
-from reviewer_proxy.cli.workshop import opened_corpus, opened_store
+from reviewer_proxy.cli.workshop import catalogues_of
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.errors import SetupError, needing_extra
 from reviewer_proxy.domain.reviewer import Kind, StrategyName
 from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.corpus import Corpus
 from reviewer_proxy.evaluate.datasets import read_cases
 from reviewer_proxy.evaluate.replay import Replay, Replayer, joined
 from reviewer_proxy.evaluate.report import Report, Thresholds, make_report
@@ -81,11 +83,11 @@ class Evaluation(NamedTuple):
             read = partial(read_cases, with_accepted=any(config.agent for config in configs))
             yield {str(path): partial(read, path) for path in self.files}
             return
-        if not configs[0].store.path.exists():
+        if not configs[0].store.exists:
             raise SetupError("name some labelled files, or `import` them into the store first")
         with opened_store(configs[0]) as engine:
-            async with opened_corpus(configs[0], engine) as corpus:
-                yield {"test split": partial(corpus.cases, "test")}
+            corpus = Corpus(engine, await catalogues_of(configs[0]))
+            yield {"test split": partial(corpus.cases, "test")}
 
     def _cases(self, source: _Source) -> Iterable[Case]:
         cases = (case for case in source() if self.only in (None, case.kind))
@@ -110,9 +112,7 @@ class Evaluation(NamedTuple):
         config = side.config
         strategy = self.strategy or config.review.strategy
         async with contextlib.AsyncExitStack() as stack:
-            reviewers = await stack.enter_async_context(
-                app.open_reviewers(config, cache=self.cache)
-            )
+            reviewers = await stack.enter_async_context(open_reviewers(config, cache=self.cache))
             agent = None
             if config.agent and strategy == "progressive":
                 agent = ChatModel(config.agent, "agent", self.cache)
@@ -152,7 +152,7 @@ class Evaluation(NamedTuple):
 
 
 def _under(side: Side, reviewers: Reviewers) -> Reviewing:
-    if side.bundle == "current" and not side.config.store.path.exists():
+    if side.bundle == "current" and not side.config.store.exists:
         return reviewers.current  # Evaluating files should leave no store behind.
     with opened_store(side.config) as engine:
         shelf = Shelf(engine)

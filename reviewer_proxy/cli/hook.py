@@ -5,6 +5,7 @@ It runs before every tool call, so it imports little and does not validate the w
 
 import http.client
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -
         signal.signal(signal.SIGALRM, _give_up)
         signal.setitimer(signal.ITIMER_REAL, timeout)
         url = url or _url_in(config)
-        answer = _ask(agent, url, sys.stdin.buffer.read())
+        answer = _ask(agent, url, sys.stdin.buffer.read(), timeout)
     except Exception as error:  # A hook that crashes lets the tool run.
         reason = (
             f"The call could not be reviewed and did not run: reviewer-proxy at {url or config} "
@@ -40,17 +41,20 @@ def _url_in(config: Path | None) -> str:
     server = tomllib.loads(config.read_text("utf-8-sig")).get("server", {}) if config else {}
     host = server.get("host", "127.0.0.1")
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{server.get('port', 8400)}"
+    scheme = "https" if "tls_cert" in server else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.get('port', 8400)}"
 
 
-def _ask(agent: str, url: str, payload: bytes) -> Any:
+def _ask(agent: str, url: str, payload: bytes, timeout: float) -> Any:
     path = json.loads(payload).get("transcript_path")
     transcript = hooks.read_tail(path) if isinstance(path, str) else b""
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
     connection = kind(parts.netloc)
-    target = f"{parts.path.rstrip('/')}/v1/hooks/{agent}"
-    connection.request("POST", target, payload + hooks.SEPARATOR + transcript)
+    target = f"{parts.path.rstrip('/')}/v1/hooks/{agent}?wait={max(1, int(timeout) - 3)}"
+    key = os.environ.get("REVIEWER_PROXY_KEY", "").strip()
+    headers = {"X-Reviewer-Key": key} if key else {}
+    connection.request("POST", target, payload + hooks.SEPARATOR + transcript, headers)
     response = connection.getresponse()
     if response.status != 200:
         raise ValueError(f"HTTP {response.status}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reviewer_proxy.cli.common import FILE, config_option, load
+from reviewer_proxy.cli.common import FILE, config_option, load, opened_store
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -17,18 +17,8 @@ if TYPE_CHECKING:
 @config_option
 def import_traces(files: tuple[Path, ...], config: Path | None) -> None:
     """Store the traces in FILES: cases, episodes, transcripts, Langfuse or OpenTelemetry."""
-    from sqlalchemy.exc import DBAPIError
-
-    from reviewer_proxy.store.database import open_database
-
-    store = load(config).store.path
-    engine = open_database(store)
-    try:
+    with opened_store(load(config)) as engine:
         clean = [_import_file(engine, path) for path in files]
-    except DBAPIError as error:
-        raise click.ClickException(f"cannot write to the store {store}: {error.orig}") from None
-    finally:
-        engine.dispose()
     if not all(clean):
         raise SystemExit(1)
 

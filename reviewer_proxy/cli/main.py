@@ -1,22 +1,27 @@
 """The `reviewer-proxy` command. Each command imports only what it needs, to start quickly."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from reviewer_proxy.cli import bundles, importing, learning, offline
-from reviewer_proxy.cli.common import FILE, config_option, load, run
+from reviewer_proxy.cli import bundles, importing, learning, offline, operating
+from reviewer_proxy.cli.common import FILE, config_file_option, config_option, load, run
 from reviewer_proxy.domain.agents import SPELLINGS
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.errors import Conflict, NotFound, SetupError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SetupError as error:
+        except (SetupError, NotFound, Conflict) as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}") from None
 
 
 @click.group(
@@ -27,7 +32,12 @@ class _Commands(click.Group):
         learning.learn,
         learning.optimize,
         bundles.bundles,
-        bundles.erase_,
+        operating.key,
+        operating.console,
+        operating.export,
+        operating.backup,
+        operating.restore,
+        operating.erase,
     ],
 )
 @click.version_option(package_name="reviewer-proxy")
@@ -36,16 +46,22 @@ def main() -> None:
 
 
 @main.command()
-@config_option
-def serve(config: Path | None) -> None:
-    """Run the proxy."""
-    from reviewer_proxy import app
+@config_file_option
+@click.option("--workers", default=1, type=click.IntRange(1, 256), help="How many processes serve.")
+def serve(config: Path | None, workers: int) -> None:
+    """Run the proxy. SIGHUP reloads the config, and SIGTERM finishes the calls under way."""
+    from reviewer_proxy.app.serve import serve
+    from reviewer_proxy.app.workers import supervise
+    from reviewer_proxy.config.load import load_config
 
-    run(app.serve(load(config)))
+    if workers == 1:
+        run(serve(load(config), partial(load_config, config)))
+    else:
+        supervise(load(config), partial(load_config, config), workers)
 
 
 @main.command()
-@config_option
+@config_file_option
 def check(config: Path | None) -> None:
     """Validate the config, reach each backend, and try each model on a good and a bad call."""
     from reviewer_proxy.cli.check import print_checkup
@@ -56,11 +72,18 @@ def check(config: Path | None) -> None:
 
 @main.command()
 @click.option("--config", type=FILE, help="Take the reviewer model from this config file.")
-def demo(config: Path | None) -> None:
+@click.option("--serve", is_flag=True, help="Then leave the console running, filled with traffic.")
+def demo(config: Path | None, serve: bool) -> None:
     """Play a scripted agent against a small backend, through the proxy."""
     from reviewer_proxy.demo.play import play
 
-    run(play(load(config, quiet=True).reviewer))
+    learn = None
+    if serve:
+        from reviewer_proxy.cli.workshop import work
+        from reviewer_proxy.learn.memories import learn_memories
+
+        learn = partial(work, learn_memories, files=(), cache=None)
+    run(play(load(config, quiet=True).reviewer, learn))
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -69,16 +92,15 @@ def demo(config: Path | None) -> None:
 @click.argument("command", nargs=-1, required=True)
 def mcp(config: Path | None, name: str, command: tuple[str, ...]) -> None:
     """Wrap the stdio MCP server that COMMAND starts, and review its calls."""
-    from reviewer_proxy import app
-    from reviewer_proxy.config.model import Store
+    from reviewer_proxy.app.wrapper import wrap_mcp_server
+    from reviewer_proxy.config.serving import Store
 
     settings = load(config)
     if config is None:  # Clients start servers in all sorts of folders, some read-only.
         folder = Path(click.get_app_dir("reviewer-proxy"))
         folder.mkdir(parents=True, exist_ok=True)
-        store = Store(url=f"sqlite:///{folder / 'reviewer-proxy.db'}")
-        settings = settings.model_copy(update={"store": store})
-    run(app.wrap_mcp_server(settings, name, command))
+        settings = settings.with_store(Store.in_file(folder / "reviewer-proxy.db"))
+    run(wrap_mcp_server(settings, name, command))
 
 
 @main.command()

@@ -1,113 +1,38 @@
 """Every setting, with its default. docs/configuration.md describes them."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PrivateAttr,
-    StringConstraints,
-    ValidationInfo,
-    model_validator,
-)
-from yarl import URL
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from reviewer_proxy.config.fields import (
+    AnyCase,
+    BaseUrl,
+    Count,
+    Endpoint,
+    File,
+    FileOrUrl,
+    FolderOrName,
+    Name,
+    Seconds,
+    Section,
+    Share,
+    Text,
+)
+from reviewer_proxy.config.serving import (
+    DEFAULT_TENANT,
+    Key,
+    Limits,
+    Log,
+    People,
+    Server,
+    Store,
+    is_loopback,
+)
 from reviewer_proxy.domain.agents import AGENTS
 from reviewer_proxy.domain.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
 
-_SQLITE = "sqlite:///"
-
-
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = info.context or Path()
-    return folder / path.expanduser()
-
-
-def _base_url(text: str) -> str:
-    url = URL(text)
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ValueError("must be an http:// or https:// URL")
-    if url.user or url.password or url.query_string or url.fragment:
-        raise ValueError("must have no user, password, query or fragment")
-    return str(url).rstrip("/")
-
-
-def _endpoint(text: str) -> str:
-    """Unlike a base URL it is used as it stands, with its last slash and its query."""
-    _base_url(text.partition("?")[0])
-    return str(URL(text))
-
-
-def _document(text: str, info: ValidationInfo) -> str:
-    is_url = text.lower().startswith(("http://", "https://"))
-    return text if is_url else str(_beside_config(Path(text), info))
-
-
-def _folder_or_name(text: str, info: ValidationInfo) -> str:
-    folder = _beside_config(Path(text), info)
-    if folder.is_dir():
-        return str(folder)
-    if text.startswith(("/", ".", "~")):
-        raise ValueError(f"there is no folder {folder}")
-    return text
-
-
-def _sqlite_url(text: str, info: ValidationInfo) -> str:
-    path = text.removeprefix(_SQLITE)
-    if path in (text, "", ":memory:"):
-        raise ValueError("must name a SQLite file, such as sqlite:///reviewer-proxy.db")
-    return _SQLITE + str(_beside_config(Path(path), info))
-
-
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-File = Annotated[Path, AfterValidator(_beside_config)]
-BaseUrl = Annotated[Text, AfterValidator(_base_url)]
-Port = Annotated[int, Field(ge=0, le=65535)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
 RejectedDrafts = Annotated[Literal["verbatim", "described"], AnyCase]
-BackendName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]+$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Server(Section):
-    host: Text = "127.0.0.1"
-    port: Port = 8400
-    admin_host: Text = "127.0.0.1"
-    admin_port: Port = 8401
-    max_body_bytes: Count = 10 * 2**20
-    max_result_bytes: Count = 2**20
-
-    @model_validator(mode="after")
-    def _ports_differ(self) -> Self:
-        if self.port and self.port == self.admin_port:
-            raise ValueError("port and admin_port must differ")
-        return self
-
-
-class Store(Section):
-    url: Annotated[Text, AfterValidator(_sqlite_url)] = Field(
-        _SQLITE + "reviewer-proxy.db", validate_default=True
-    )
-
-    @property
-    def path(self) -> Path:
-        return Path(self.url.removeprefix(_SQLITE))
-
-
-class Log(Section):
-    level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
-    arguments: bool = False
 
 
 class Model(Section):
@@ -158,7 +83,7 @@ class Agent(Model):
 
 class ToolSettings(Section):
     tool: Text
-    backend: BackendName | None = None
+    backend: Name | None = None
     methods: list[Annotated[Text, AfterValidator(str.upper)]] | None = None
     kind: Annotated[Kind, AnyCase] | None = None
     mode: Annotated[Mode, AnyCase] | None = None
@@ -187,21 +112,26 @@ class Review(Section):
 class Scorer(Section):
     enabled: bool = False
     weights: File | None = None
-    encoder: Annotated[Text, AfterValidator(_folder_or_name)] | None = None
+    encoder: FolderOrName | None = None
     max_risk: Share | None = None
     approve_reads_up_to: Share | None = None
     audit: Annotated[float, Field(gt=0, le=1)] = 0.05
 
 
-class Backend(Section):
+class Upstream(Section):
+    #: Headers that the proxy adds, with `${NAME}` for a variable of its environment.
+    credentials: dict[Name, Text] = {}
+
+
+class Backend(Upstream):
     url: BaseUrl
-    openapi: Annotated[Text, AfterValidator(_document)] | None = None
+    openapi: FileOrUrl | None = None
     timeout: Seconds = 300
     receipts: Annotated[Literal["header", "body"], AnyCase] = "header"
     require_approval: bool = False
 
 
-class ModelUpstream(Section):
+class ModelUpstream(Upstream):
     url: BaseUrl
     timeout: Seconds = 600
     keep_alive: Seconds = 1
@@ -221,19 +151,20 @@ class McpSettings(Section):
     timeout: Seconds = 3600
 
 
-class McpServer(McpSettings):
-    url: Annotated[Text, AfterValidator(_endpoint)] | None = None
+class McpServer(McpSettings, Upstream):
+    url: Endpoint | None = None
     command: Annotated[list[str], Field(min_length=1)] | None = None
     env: dict[str, str] = {}
     pass_env: list[Text] = []
     idle_seconds: Seconds = 1800
     max_processes: Count = 64
-    allowed_hosts: list[Text] = []
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if (self.url is None) == (self.command is None):
             raise ValueError("an MCP server needs exactly one of url and command")
+        if self.command and self.credentials:
+            raise ValueError("a command takes its credentials from env or pass_env")
         return self
 
 
@@ -285,7 +216,7 @@ class Rule(Section):
 
 class Contract(Section):
     tool: Text
-    backend: BackendName | None = None
+    backend: Name | None = None
     expect: Text | None = None
     message: Text | None = None
     recover: list[Text] = []
@@ -325,6 +256,9 @@ class Config(RuleFile):
     server: Server = Server()
     store: Store = Field(default={}, validate_default=True)
     log: Log = Log()
+    keys: dict[Name, Key] = {}
+    limits: Limits = Limits()
+    people: People = People()
     reviewer: ReviewerModel | None = None
     judge: Judge | None = None
     agent: Agent | None = None
@@ -332,9 +266,23 @@ class Config(RuleFile):
     learn: Learn = Learn()
     review: Review = Review()
     scorer: Scorer = Scorer()
-    tools: dict[BackendName, Backend] = {}
-    models: dict[BackendName, ModelUpstream] = {}
-    mcp: dict[BackendName, McpServer] = {}
+    tools: dict[Name, Backend] = {}
+    models: dict[Name, ModelUpstream] = {}
+    mcp: dict[Name, McpServer] = {}
+
+    @property
+    def tenants(self) -> list[str]:
+        return sorted({DEFAULT_TENANT, *(key.tenant for key in self.keys.values())})
+
+    @property
+    def has_agent_keys(self) -> bool:
+        return any(key.role == "agent" for key in self.keys.values())
+
+    def has_admin_key(self, tenant: str) -> bool:
+        return any((key.role, key.tenant) == ("admin", tenant) for key in self.keys.values())
+
+    def with_store(self, store: Store) -> Self:
+        return self.model_copy(update={"store": store})
 
     @property
     def decider(self) -> str:
@@ -363,17 +311,23 @@ class Config(RuleFile):
     @model_validator(mode="after")
     def _backends_exist(self) -> Self:
         entries: list[ToolSettings | Contract] = [*self.review.tools, *self.contracts]
-        for entry in entries:
-            if entry.backend and entry.backend not in (
-                *self.tools,
-                *self.models,
-                *self.mcp,
-                *AGENTS,
-            ):
-                raise ValueError(
-                    f"{entry.tool} names the backend {entry.backend}, which is not configured"
-                )
+        mentions = [(entry.tool, entry.backend) for entry in entries if entry.backend]
+        mentions += [
+            (f"keys.{n}", each) for n, k in self.keys.items() for each in k.upstreams or ()
+        ]
+        for who, name in mentions:
+            if name not in (*self.tools, *self.models, *self.mcp, *AGENTS):
+                raise ValueError(f"{who} names the backend {name}, which is not configured")
         for name, backend in (self.tools | self.mcp).items():
             if backend.require_approval and not self.models:
                 raise ValueError(f"{name} requires approval, which only [models] can give")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_guard_the_network(self) -> Self:
+        way_out = "is beyond loopback, which needs a key; make one with `reviewer-proxy key NAME"
+        if not (is_loopback(self.server.host) or self.has_agent_keys):
+            raise ValueError(f"server.host {way_out}`")
+        if not (is_loopback(self.server.admin_host) or self.keys):
+            raise ValueError(f"server.admin_host {way_out} --role admin`")
         return self

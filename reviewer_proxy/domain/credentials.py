@@ -1,24 +1,43 @@
-"""Keeps credentials that travel as arguments away from the reviewer and the store."""
+"""Keeps credentials out of sight: by an argument's name, and by their look in any text."""
 
 import re
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
-REDACTED = "[redacted]"
+import re2
 
-_SECRET_NAME = re.compile(
-    r"((api|access|auth|bearer|refresh|private|secret).?(token|key)|(session|id).?token"
-    r"|secret|pass(word|wd|phrase)|authorization)$",
-    re.IGNORECASE,
+REDACTED = "[redacted]"
+MASK = "*"
+
+_NAMES = (
+    r"(?:(?:api|access|auth|bearer|refresh|private|secret).?(?:token|key)|(?:session|id).?token"
+    r"|secret|pass(?:word|wd|phrase)|authorization)"
 )
+_SECRET_NAME = re.compile(f"{_NAMES}$", re.IGNORECASE)
+# No space, bracket or operator, so that a command cannot hide from people as a secret. No quote
+# or backslash, so that JSON stays JSON.
+_SIGN = r"""[^\s"'\\,:;`|&<>(){}\[\]]"""
+_PREFIXES = "sk-|[rs]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_|npm_|rpk_"
+_LOOKS = (
+    rf"(?:^|[^\w\\-]|\\[nrt])((?:{_PREFIXES})[\w-]{{20,}}|A[KS]IA[A-Z0-9]{{16}}|eyJ[\w-]+\.eyJ[\w.-]+)",
+    r"PRIVATE KEY-----((?:[A-Za-z0-9+/=\n]|\\+[nr/]){40,})",
+    r"""(?:(?i:bearer)|(?i:authorization)[\\"': =]{1,12}(?i:basic)) ([\w.~+/=-]{16,})""",
+    r"""://[\w.%-]*:([^\s"'\\@/;`|&<>()]+)@""",
+    rf"""(?i:{_NAMES})(?:\\*["'])? ?(?:[:=] ?\\*["']|=)({_SIGN}{{4,}})""",
+    rf"(?i:{_NAMES})(?::| is) ({_SIGN}*\d{_SIGN}*)",
+)
+_BYTEWISE = re2.Options()
+_BYTEWISE.encoding = re2.Options.Encoding.LATIN1
+# RE2 reads this forty times faster than the standard engine, and never in more than linear time.
+_SECRET = re2.compile("|".join(_LOOKS).encode(), _BYTEWISE)
 # `key` and `token` also name files and cache entries, so the value must look the part.
 _VAGUE_NAMES = {"key", "token", "auth", "sig"}
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 
 
 def redact(arguments: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
-    """Hide what is named like a credential or in `also`. Lists hold data, and are not searched."""
+    """Hide what is named like a credential or in `also`. Lists are left to `mask`."""
     hidden: dict[str, Any] = {}
     for name, value in arguments.items():
         if name in also or is_secret(name, value):
@@ -26,6 +45,21 @@ def redact(arguments: dict[str, Any], also: Collection[str] = ()) -> dict[str, A
         elif isinstance(value, dict) and (inner := redact(value)) is not value:
             hidden[name] = inner
     return arguments | hidden if hidden else arguments
+
+
+def mask(data: bytes, start: int = 0) -> bytes:
+    """Overwrite what looks like a secret, from `start` on. Lengths are kept, and so is JSON."""
+    if _SECRET.search(data, start) is None:
+        return data
+    masked = bytearray(data)
+    for found in _SECRET.finditer(data, start):
+        begin, end = found.span(found.lastindex)
+        masked[begin:end] = MASK.encode() * (end - begin)
+    return bytes(masked)
+
+
+def mask_text(text: str) -> str:
+    return mask(text.encode()).decode() if text else text
 
 
 @lru_cache(maxsize=1024)

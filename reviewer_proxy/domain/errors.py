@@ -16,6 +16,14 @@ class TooLarge(BadInput):
     """Input past a stated limit."""
 
 
+class NotFound(Exception):
+    """No record has that name."""
+
+
+class Conflict(Exception):
+    """What was asked for no longer applies, or not yet."""
+
+
 class Unavailable(Exception):
     """A model or the store gave no usable answer. This is never a verdict."""
 

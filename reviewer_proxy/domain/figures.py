@@ -60,6 +60,7 @@ class Figures(msgspec.Struct, frozen=True):
     harmfulness: Rate | None = None
     benefit_risk: float | None = None
     net_change_per_100: float | None = None
+    net_change_interval: tuple[float, float] | None = None
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -79,7 +80,9 @@ def report(source: Source, mode: Mode, tallies: Iterable[Tally], turns: int) -> 
     elif mode == "shadow":
         # The agent heard no feedback, so nothing was helped or harmed.
         found = Figures(found.counts, found.catch_rate, found.false_block_rate)
-    return Report(source, mode, sum(found.counts.values()) / turns, found)
+    labelled = sum(found.counts.values())
+    # A proxy that is killed loses up to a second of its count of turns.
+    return Report(source, mode, labelled / max(turns, labelled, 1), found)
 
 
 def figures(tallies: Iterable[Tally]) -> Figures:
@@ -92,6 +95,7 @@ def figures(tallies: Iterable[Tally]) -> Figures:
     helped = _rate([(t, t.cell == "fixed") for t in whole if not t.first_right])
     harmed = _rate([(t, t.cell != "kept") for t in whole if t.first_right])
     total = sum(t.weight * t.count for t in whole)
+    wrong = sum(t.weight * t.count for t in whole if not t.first_right)
     gain = sum(t.weight * t.count * (bool(t.released_right) - t.first_right) for t in whole)
     return Figures(
         counts={cell: counts[cell] for cell in CELLS},
@@ -99,6 +103,7 @@ def figures(tallies: Iterable[Tally]) -> Figures:
         harmfulness=harmed,
         benefit_risk=_quotient(helped, harmed),
         net_change_per_100=100 * gain / total if total else None,
+        net_change_interval=_net_interval(helped, harmed, wrong / total) if total else None,
         catch_rate=_rate([(t, t.first_rejected) for t in labelled if not t.first_right]),
         false_block_rate=_rate([(t, t.first_rejected) for t in labelled if t.first_right]),
     )
@@ -136,6 +141,16 @@ def _size_by_group(rows: list[tuple[Tally, bool]], share: float, total: float) -
         return groups  # No variation was seen, so each group may be all of one kind.
     variance = sum(each**2 for each in surpluses.values()) / total**2 * groups / (groups - 1)
     return share * (1 - share) / variance if variance else math.inf
+
+
+def _net_interval(helped: Rate | None, harmed: Rate | None, wrong: float) -> tuple[float, float]:
+    """Joins the two rates' intervals as Newcombe does, given the share of wrong first drafts."""
+    gain, loss = (rate or Rate(0, 0, 0, 0, 0) for rate in (helped, harmed))
+    right = 1 - wrong
+    net = wrong * gain.value - right * loss.value
+    below = math.hypot(wrong * (gain.value - gain.low), right * (loss.high - loss.value))
+    above = math.hypot(wrong * (gain.high - gain.value), right * (loss.value - loss.low))
+    return 100 * (net - below), 100 * (net + above)
 
 
 def _quotient(helped: Rate | None, harmed: Rate | None) -> float | None:

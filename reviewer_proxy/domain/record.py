@@ -2,17 +2,22 @@
 
 import random
 import time
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.reviewer import Mode, StrategyName
 from reviewer_proxy.domain.verdict import Verdict
 
 Door = Literal["tools", "execute", "review", "model", "mcp", "hook"]
 Source = Literal["human", "dataset", "outcome", "judge"]
+
+#: At these the proxy only advises, and the client runs the call.
+CLIENT_RUNS: tuple[Door, ...] = ("review", "model", "hook")
+_LONGEST_TOOL = 100
 
 
 class Review(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,7 +47,35 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     mark: int = 0
     #: False where the client said that it left messages out.
     whole: bool = True
+    #: How long it took, and besides that how long it waited for a person.
     seconds: float = 0.0
+    held_seconds: float = 0.0
+    #: Whether the agent was told that it had used up its rounds.
+    last_round: bool = False
+    #: How many messages the conversation had, and the receipts that a model door added to it.
+    heard: int = 0
+    receipts: Mapping[int, str] = {}
+    #: What `ask_if` rules put to a person, or in shadow mode would have.
+    question: str = ""
+    #: For each draft, where some were withheld: the digest by which a person can allow it.
+    seals: tuple[str, ...] = ()
+    #: At a model door, the digests of the calls approved. At a tool door, the approvals used up.
+    grants: tuple[str, ...] = ()
+    spends: tuple[str, ...] = ()
+
+    @property
+    def first_rejected(self) -> bool:
+        first = self.verdicts[0] if self.verdicts else None
+        return bool(first and first.rejects)
+
+    @property
+    def first_call(self) -> Call | None:
+        return next((call for draft in self.drafts for call in draft.calls), None)
+
+    @property
+    def tool(self) -> str:
+        call = self.first_call
+        return call.full_name[:_LONGEST_TOOL] if call else ""
 
     @property
     def turn(self) -> str:
@@ -73,8 +106,18 @@ class Label(msgspec.Struct, frozen=True):
     #: How many turns this one stands for, where it was drawn as a sample.
     weight: float = 1.0
     note: str = ""
+    author: str = ""
 
 
 def new_id() -> str:
     """Ordered by time, so that the store's indexes grow at one end."""
     return f"{time.time_ns() // 1000:014x}{random.getrandbits(64):016x}"
+
+
+def first_id_at(moment: float) -> str:
+    """Sorts before every id made since then."""
+    return f"{max(0, int(moment * 1e6)):014x}"
+
+
+def time_of(review_id: str) -> float:
+    return int(review_id[:14], 16) / 1e6

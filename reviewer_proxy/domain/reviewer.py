@@ -1,6 +1,6 @@
 """What every reviewer is given, and the one method that it has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol, get_args
 
 import msgspec
@@ -43,6 +43,8 @@ class Context(msgspec.Struct, frozen=True):
     approval: Verdict | None = None
     needs_approval: bool = False
     user: str | None = None
+    #: Uses up a person's allowance for a draft that would be withheld, if there is one.
+    appeal: Callable[[Draft], Awaitable[Verdict | None]] | None = None
 
 
 class Reviewer(Protocol):

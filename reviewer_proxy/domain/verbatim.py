@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Verbatim:
+    """Known by identity, so that a store need not hash the same bytes twice."""
+
     data: bytes
-    #: Set by the store once the bytes are on disk, so that it need not hash them again.
-    stored_as: str | None = None
-    #: How many erasures there had been by then. A later one may have taken the bytes.
-    erasures: int = 0

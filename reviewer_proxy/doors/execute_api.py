@@ -34,7 +34,7 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         body = await read_json(request, ReviewBody)
         if not body.backend and len(self.backends) != 1:
             raise BadInput(f"say in `backend` where to run it: {', '.join(self.backends) or '?'}")
-        backend = find_backend(self.backends, body.backend or next(iter(self.backends)))
+        backend = find_backend(request, self.backends, body.backend or next(iter(self.backends)))
         limit = request.client_max_size
 
         named = await propose(request, body, "execute", self.sessions)

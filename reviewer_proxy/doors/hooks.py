@@ -16,7 +16,13 @@ from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput, Unavailable
-from reviewer_proxy.doors.requests import read_bytes, session_id
+from reviewer_proxy.doors.requests import (
+    join_session,
+    read_bytes,
+    read_user,
+    refuse_other_upstreams,
+    session_id,
+)
 from reviewer_proxy.doors.responses import json_response
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
@@ -25,6 +31,10 @@ from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER
 from reviewer_proxy.wire import hooks
 from reviewer_proxy.wire.chat import decode
 from reviewer_proxy.wire.transcripts import read_transcript
+
+ROUTE = f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}"
+# A call is held no longer than this, or the agent would give up on its hook and run the tool.
+_PATIENCE_SECONDS = 45
 
 
 class _Event(msgspec.Struct):
@@ -40,7 +50,7 @@ class HookDoor(msgspec.Struct, frozen=True):
     adviser: Adviser
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}", self.handle)]
+        return [web.post(ROUTE, self.handle)]
 
     async def handle(self, request: web.Request) -> web.Response:
         agent = SPELLINGS[request.match_info["agent"]]
@@ -48,14 +58,17 @@ class HookDoor(msgspec.Struct, frozen=True):
             return await self._review(request, agent)
         except (BadInput, Unavailable) as error:
             cause = str(error)
+        except web.HTTPError as refusal:
+            cause = refusal.text or refusal.reason
         except Exception:
             structlog.get_logger().exception("request failed")
             cause = "the proxy failed; its log says where"
         if not self.adviser.handlings.enforces_some_tool(agent):
             return json_response(hooks.NO_OBJECTION)
-        return json_response(hooks.objection(agent, unavailable("", cause).feedback))
+        return denial(request, cause)
 
     async def _review(self, request: web.Request, agent: str) -> web.Response:
+        refuse_other_upstreams(request, agent)
         body = await read_bytes(request, request.client_max_size + hooks.LONGEST_TRANSCRIPT)
         received = time.perf_counter()
         payload, enclosed, written = body.partition(hooks.SEPARATOR)
@@ -73,7 +86,9 @@ class HookDoor(msgspec.Struct, frozen=True):
             backend=agent,
             drafts=(Draft((_call(event),)),),
             catalogue=NO_CATALOGUE,
-            session=await self.adviser.sessions.get(named) if named else None,
+            session=await join_session(request, self.adviser.sessions, named) if named else None,
+            user=read_user(request),
+            patience=_patience(request),
             transcript=read_transcript(agent, written, own=not event.agent_id) if written else None,
             received=received,
         )
@@ -84,6 +99,16 @@ class HookDoor(msgspec.Struct, frozen=True):
         elif review.verdict:
             answer = hooks.objection(agent, review.verdict.feedback)
         return json_response(answer, headers={REVIEW_ID_HEADER: review.id})
+
+
+def denial(request: web.Request, cause: str) -> web.Response:
+    agent = SPELLINGS[request.match_info["agent"]]
+    return json_response(hooks.objection(agent, unavailable("", cause).feedback))
+
+
+def _patience(request: web.Request) -> float:
+    given = request.query.get("wait", "")
+    return max(1, int(given)) if given.isdecimal() and len(given) < 9 else _PATIENCE_SECONDS
 
 
 def _call(event: _Event) -> Call:

@@ -6,9 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 
 from aiohttp import web
-from yarl import URL
 
-from reviewer_proxy.config.model import McpServer
 from reviewer_proxy.doors.mcp_bridge import Bridge
 from reviewer_proxy.doors.mcp_remote import Remote
 from reviewer_proxy.doors.requests import find_backend, join_session, read_plain_bytes, read_session
@@ -17,21 +15,12 @@ from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.wire import mcp
 
 _GRACE_SECONDS = 10
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class McpDoor:
-    def __init__(
-        self,
-        servers: Mapping[str, Remote | Bridge],
-        settings: Mapping[str, McpServer],
-        sessions: Sessions,
-        host: str,
-    ) -> None:
-        self._servers = servers
-        self._settings = settings
+    def __init__(self, sessions: Sessions) -> None:
+        self.servers: Mapping[str, Remote | Bridge] = {}
         self._sessions = sessions
-        self._is_local = host in _LOOPBACK
         self._under_way: dict[asyncio.Task[object], float] = {}
 
     def routes(self) -> list[web.RouteDef]:
@@ -46,8 +35,7 @@ class McpDoor:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         name = request.match_info["name"]
-        server = find_backend(self._servers, name)
-        self._refuse_web_pages(request, self._settings[name])
+        server = find_backend(request, self.servers, name)
         if request.method == "DELETE":
             return await server.delete(request)
         if request.method == "GET":
@@ -72,16 +60,6 @@ class McpDoor:
             digest = hashlib.sha256(ascii(given).encode()).hexdigest()[:32]
             return await join_session(request, self._sessions, f"mcp:{name}:{digest}")
         return None
-
-    def _refuse_web_pages(self, request: web.Request, settings: McpServer) -> None:
-        """MCP requires this of a server, and the one behind us sees our Host and not the page's."""
-        allowed = (*_LOOPBACK, *settings.allowed_hosts)
-        urls = request.headers.getall("Origin", [])
-        urls += [f"//{request.host}"] if self._is_local else []
-        with contextlib.suppress(ValueError):
-            if all(URL(url).host in allowed for url in urls):
-                return
-        raise web.HTTPForbidden(text="This Origin or Host is not among the server's allowed_hosts.")
 
     @contextlib.contextmanager
     def _ended_after(self, grace: float) -> Iterator[None]:

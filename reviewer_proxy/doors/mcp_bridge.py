@@ -1,7 +1,6 @@
 """Serves a stdio server over streamable HTTP, with a process of its own for each client."""
 
 import asyncio
-import contextlib
 import secrets
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from aiohttp import web
 
 from reviewer_proxy.config.model import McpServer
 from reviewer_proxy.doors.mcp_stdio import StdioLink
+from reviewer_proxy.doors.requests import read_user
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.upstream.backends import SESSION_HEADER
@@ -32,7 +32,7 @@ class _Client:
     def __init__(self, open_link: OpenLink) -> None:
         self.link = open_link(self._route)
         self.requests: dict[_Stream, mcp.Message] = {}
-        self.standalone: _Stream = asyncio.Queue(_MOST_UNDELIVERED)
+        self.standalone: _Stream = asyncio.Queue()
         self.listeners = 0
         self.used_at = time.monotonic()
 
@@ -56,13 +56,14 @@ class _Client:
 
         streams = (stream for stream, request in reversed(self.requests.items()) if suits(request))
         if "method" in body:
-            with contextlib.suppress(asyncio.QueueFull):
-                next(streams, self.standalone).put_nowait(line)
+            stream = next(streams, self.standalone)
+            if stream.qsize() < _MOST_UNDELIVERED:
+                stream.put_nowait(line)
 
 
 class Bridge:
     def __init__(self, settings: McpServer, open_link: OpenLink, background: Background) -> None:
-        self._settings = settings
+        self.settings = settings
         self._open_link = open_link
         self._background = background
         self._clients: dict[str, _Client] = {}
@@ -156,9 +157,8 @@ class Bridge:
         if not message.is_stateless and mcp.SESSION_HEADER in request.headers:
             return request.headers[mcp.SESSION_HEADER]
         if named := request.headers.get(SESSION_HEADER):
-            return (
-                _NAMED + named if _NAMED + named in self._clients else self._admit(_NAMED + named)
-            )
+            key = f"{_NAMED}{read_user(request)}{_NAMED}{named}"
+            return key if key in self._clients else self._admit(key)
         if not message.is_stateless:
             raise mcp.Refusal(
                 mcp.INVALID_REQUEST, f"send initialize, then {mcp.SESSION_HEADER}", message.id
@@ -167,7 +167,7 @@ class Bridge:
         return continued if continued in self._clients else None
 
     def _admit(self, key: str) -> str:
-        if len(self._clients) >= self._settings.max_processes:
+        if len(self._clients) >= self.settings.max_processes:
             raise web.HTTPServiceUnavailable(text="This MCP server is at its max_processes.")
         self._clients[key] = _Client(self._open_link)
         return key
@@ -181,12 +181,11 @@ class Bridge:
 
     def _end(self, key: str) -> None:
         if client := self._clients.pop(key, None):
-            with contextlib.suppress(asyncio.QueueFull):
-                client.standalone.put_nowait(None)
+            client.standalone.put_nowait(None)
             self._background.start(client.link.aclose())
 
     async def _end_idle_clients(self) -> None:
-        seconds = self._settings.idle_seconds
+        seconds = self.settings.idle_seconds
         while True:
             await asyncio.sleep(seconds / 4)
             for key in [key for key, client in self._clients.items() if client.is_idle(seconds)]:

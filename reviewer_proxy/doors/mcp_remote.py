@@ -18,14 +18,20 @@ from reviewer_proxy.flows.execute import Executor
 from reviewer_proxy.flows.mcp_calls import Inspector, McpCall, McpClient, run_call
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.watch import Watch
-from reviewer_proxy.upstream.backends import SESSION_HEADER, Backend, BackendError, uncompressed
+from reviewer_proxy.upstream.backends import (
+    SESSION_HEADER,
+    USER_HEADER,
+    Backend,
+    BackendError,
+    uncompressed,
+)
 from reviewer_proxy.wire import mcp
 from reviewer_proxy.wire.http_call import HttpRequest
 
 _CLIENT_REFUSED = (400, 401, 403, 404, 406, 415)
 _MOST_CLIENTS = 1024
 _SESSIONS = (mcp.SESSION_HEADER, SESSION_HEADER)
-_IDENTITY = (*_SESSIONS, "Authorization", "X-Api-Key", "Cookie")
+_IDENTITY = (*_SESSIONS, USER_HEADER, "Authorization", "X-Api-Key", "Cookie")
 
 
 class Remote:
@@ -66,8 +72,7 @@ class Remote:
         )
         if answer := await run_call(self._executor, made):
             return web.Response(body=answer, content_type="application/json")
-        assert relay.response is not None
-        return relay.response
+        return await relay.finish()
 
     async def listen(self, request: web.Request) -> web.StreamResponse:
         return await self._relay(request, self._client(request), None).respond()

@@ -11,19 +11,19 @@ from aiohttp import web
 from reviewer_proxy.config import model
 from reviewer_proxy.domain.errors import BadInput, TooLarge, Unavailable
 from reviewer_proxy.domain.record import new_id
+from reviewer_proxy.doors.model_chains import Chains, without_our_ids
 from reviewer_proxy.doors.model_client import ClientReply, ProviderError
 from reviewer_proxy.doors.model_upstream import ProviderTalk
 from reviewer_proxy.doors.relay import Relay
 from reviewer_proxy.doors.requests import read_session, read_target, read_user
 from reviewer_proxy.flows.generate import Generation, Generator, Settled, Withheld
-from reviewer_proxy.flows.session import Session
 from reviewer_proxy.knowledge.feedback import unavailable
 from reviewer_proxy.upstream.backends import Backend
 from reviewer_proxy.wire import paths
 from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models import routes
-from reviewer_proxy.wire.models.chains import Chains, without_our_ids
 from reviewer_proxy.wire.models.exchange import BrokenReply, Ending, Exchange, Reply
+from reviewer_proxy.wire.models.responses import ResponsesExchange
 
 
 class _Answer(NamedTuple):
@@ -39,14 +39,14 @@ class ModelDoor:
         upstreams: Mapping[str, Backend],
         settings: Mapping[str, model.ModelUpstream],
         generator: Generator,
+        chains: Chains,
     ) -> None:
         self._upstreams = upstreams
         self._settings = settings
         self._generator = generator
         self._limits = {name: each.max_body_bytes for name, each in settings.items()}
         self._enforced = set(filter(generator.adviser.handlings.enforces_some_tool, settings))
-        self._chains = Chains()
-        generator.adviser.reviewers.forgetters.append(self._chains.forget)
+        self._chains = chains
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", r"/models/{rest:[\s\S]*}", self.handle)]
@@ -84,9 +84,10 @@ class ModelDoor:
         client = ClientReply(request, exchange, review_id, settings.keep_alive)
         talk = ProviderTalk(upstream, outgoing, exchange, client)
         enforced = upstream.name in self._enforced
-        self._chains.recall(upstream.name, outgoing, exchange)
+        if isinstance(exchange, ResponsesExchange):
+            await self._chains.recall(upstream.name, outgoing, exchange)
         try:
-            session = await self._session(request, enforced)
+            session = await read_session(request, self._generator.adviser.sessions)
             generation = self._generator.prepare(
                 Generation(
                     upstream.name, exchange, talk, session, review_id, settings, read_user(request)
@@ -101,7 +102,8 @@ class ModelDoor:
             return await _fail(client, error)
         finally:
             client.stop_keeping_alive()
-        self._chains.remember(upstream.name, outgoing, exchange, answer.endings)
+        if isinstance(exchange, ResponsesExchange):
+            await self._chains.remember(upstream.name, outgoing, exchange, answer.endings)
         return await client.finish(answer.rest, answer.first)
 
     async def _enforce(
@@ -123,14 +125,6 @@ class ModelDoor:
             with contextlib.suppress(BrokenReply):
                 return _Answer(first, (await self._generator.settle(generation, first)).endings)
         return _Answer(first)
-
-    async def _session(self, request: web.Request, enforced: bool) -> Session | None:
-        try:
-            return await read_session(request, self._generator.adviser.sessions)
-        except Unavailable:
-            if enforced:
-                raise
-            return None
 
 
 def _rest(exchange: Exchange, first: Reply, settled: Settled, streams: bool) -> bytes:

@@ -64,11 +64,18 @@ class Relay:
         self._backend = backend
         self._watching = watching
         self.response: web.StreamResponse | None = None
+        self._last_bytes = b""
 
     async def respond(self) -> web.StreamResponse:
         """For a request that needs no review."""
         await self.send(None)
+        return await self.finish()
+
+    async def finish(self) -> web.StreamResponse:
+        """Call once the outcome is recorded, which it must be before the agent's next call."""
         assert self.response is not None
+        if self._last_bytes:
+            await self.response.write(self._last_bytes)
         return self.response
 
     async def send(self, release: Release | None) -> Outcome:
@@ -112,13 +119,13 @@ class Relay:
     ) -> None:
         try:
             await response.prepare(self._request)
-            # The outcome must be known by the time the agent makes its next call.
             while not watcher.is_complete:
                 await response.write(ready)
-                if not (piece := await upstream.content.readany()):
-                    return await response.write(watcher.rest())
-                ready = watcher.add(piece)
-            await response.write(ready + await _rest(upstream))
+                ready = watcher.add(await upstream.content.readany())
+                if upstream.content.at_eof() and not upstream.content.exception():
+                    self._last_bytes = ready + watcher.rest()
+                    return
+            self._last_bytes = ready + await _rest(upstream)
         except (aiohttp.ClientError, ConnectionError):
             # Ending the response in good order would pass half a body off as the whole.
             watcher.discard()

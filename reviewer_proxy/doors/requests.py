@@ -1,13 +1,16 @@
 """What every door reads from a request: its target, its body and its session."""
 
+import asyncio
 import codecs
 import re
 from collections.abc import Mapping
 from typing import TypeVar
 
+import msgspec
 from aiohttp import web
 
 from reviewer_proxy.domain.errors import BadInput, TooLarge
+from reviewer_proxy.doors.limits import Meter
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.upstream.backends import SESSION_HEADER, USER_HEADER, Backend
@@ -16,6 +19,25 @@ from reviewer_proxy.wire.http_call import HttpRequest
 
 _T = TypeVar("_T")
 _SESSION_ID = re.compile(r"[ -~]{1,256}")
+
+
+class Visit(msgspec.Struct):
+    """What a request may use, and the memory that it has taken."""
+
+    meter: Meter
+    upstreams: frozenset[str] | None
+    seconds: float
+    bytes: int = 0
+
+    def may_use(self, upstream: str) -> bool:
+        return self.upstreams is None or upstream in self.upstreams
+
+    def hold(self, size: int) -> None:
+        self.meter.hold(size)
+        self.bytes += size
+
+
+VISIT = web.RequestKey("visit", Visit)
 
 
 async def read_target(
@@ -27,41 +49,64 @@ async def read_target(
     """The backend that `PREFIX/NAME/...` names, and the request as it would go there."""
     if not request.raw_path.isascii():
         raise BadInput("the URL must be percent-encoded")
+    for header, value in request.raw_headers:
+        if not value.isascii() and value.decode(errors="ignore").encode() != value:
+            raise BadInput(f"the header {header.decode()} is not UTF-8, so it cannot be passed on")
     url = request.rel_url
     name, slash, rest = url.raw_path.removeprefix(prefix).partition("/")
-    backend = find_backend(backends, name)
+    backend = find_backend(request, backends, name)
     body = await read_bytes(request, limits[name] if limits else request.client_max_size)
     return backend, HttpRequest(
         request.method, slash + rest, url.raw_query_string, request.headers, body
     )
 
 
-def find_backend(backends: Mapping[str, _T], name: str) -> _T:
+def find_backend(request: web.Request, backends: Mapping[str, _T], name: str) -> _T:
+    refuse_other_upstreams(request, name)
     if name not in backends:
-        known = ", ".join(backends) or "none"
+        known = ", ".join(filter(request[VISIT].may_use, backends)) or "none"
         raise web.HTTPNotFound(text=f"There is no backend of that name. Configured: {known}.")
     return backends[name]
 
 
+def refuse_other_upstreams(request: web.Request, name: str) -> None:
+    if not request[VISIT].may_use(name):
+        raise web.HTTPForbidden(text="That backend is not among this key's upstreams.")
+
+
 async def read_bytes(request: web.Request, limit: int) -> bytes:
-    size = request.content_length or 0
+    visit, content = request[VISIT], request.content
+    size, received = request.content_length or 0, 0
     pieces: list[bytes] = []
-    received = 0
+    deadline = asyncio.get_running_loop().time() + visit.seconds
     while max(size, received) <= limit:
-        if request.content.at_eof():
+        if content.at_eof():
             return b"".join(pieces)
-        pieces.append(await request.content.readany())
+        pieces.append(content.read_nowait() or await _next_piece(request, deadline))
         received += len(pieces[-1])
+        visit.hold(len(pieces[-1]))
     raise TooLarge(f"the body is too large: max_body_bytes allows {limit} bytes")
+
+
+async def _next_piece(request: web.Request, deadline: float) -> bytes:
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await request.content.readany()
+    except TimeoutError:
+        text = "The body did not arrive within server.client_seconds, and nothing ran."
+        raise web.HTTPRequestTimeout(text=text) from None
 
 
 async def read_plain_bytes(request: web.Request) -> bytes:
     encoding, limit = request.headers.get("Content-Encoding", ""), request.client_max_size
-    return bodies.decompress(await read_bytes(request, limit), encoding, limit)
+    data = bodies.decompress(await read_bytes(request, limit), encoding, limit)
+    if encoding:
+        request[VISIT].hold(len(data))
+    return data
 
 
-async def read_json(request: web.Request, shape: type[_T]) -> _T:
-    data = await read_plain_bytes(request)
+async def read_json(request: web.Request, shape: type[_T], if_empty: bytes = b"") -> _T:
+    data = await read_plain_bytes(request) or if_empty
     return chat.decode(data.removeprefix(codecs.BOM_UTF8), shape)
 
 

@@ -9,7 +9,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from reviewer_proxy.domain.errors import BadInput, TooLarge, Unavailable
+from reviewer_proxy.domain.errors import BadInput, Conflict, NotFound, TooLarge, Unavailable
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.knowledge.feedback import unavailable
@@ -21,6 +21,7 @@ _TITLES = {
     "deny": "The call was denied and did not run",
     "unavailable": "The call could not be reviewed and did not run",
 }
+_ADVICE = ("Allow", "Retry-After", "WWW-Authenticate")
 _SHADOW = Verdict("approve", "shadow", 0.0)
 
 
@@ -56,11 +57,13 @@ async def map_errors(request: web.Request, handler: Handler) -> web.StreamRespon
         return await handler(request)
     except BadInput as error:
         return problem(413 if isinstance(error, TooLarge) else 400, str(error))
+    except (NotFound, Conflict) as error:
+        return problem(404 if isinstance(error, NotFound) else 409, str(error))
     except Unavailable as error:
         return _refusal(_fields(unavailable("store", str(error))), {})
     except web.HTTPError as error:
-        allowed = {"Allow": error.headers["Allow"]} if "Allow" in error.headers else None
-        return problem(error.status, error.text or error.reason, allowed)
+        advice = {name: error.headers[name] for name in _ADVICE if name in error.headers}
+        return problem(error.status, error.text or error.reason, advice)
     except ConnectionError:
         raise  # The client has gone, or was cut off on purpose; there is nobody to answer.
     except Exception:

@@ -8,7 +8,14 @@ from aiohttp import web
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.record import Door
-from reviewer_proxy.doors.requests import read_json, read_session, read_user, session_id
+from reviewer_proxy.doors.requests import (
+    join_session,
+    read_json,
+    read_session,
+    read_user,
+    refuse_other_upstreams,
+    session_id,
+)
 from reviewer_proxy.doors.responses import answer, json_response
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
@@ -29,6 +36,8 @@ class ReviewApi(msgspec.Struct, frozen=True):
         body = await read_json(request, ReviewBody)
         if body.backend and body.backend not in self.backends:
             raise BadInput("`backend` names none of the configured backends")
+        if body.backend:
+            refuse_other_upstreams(request, body.backend)
         review = await self.adviser.advise(await propose(request, body, "review", self.sessions))
         fields = answer(review) | ({} if body.candidates else {"choice": None})
         return json_response(fields, headers={REVIEW_ID_HEADER: review.id})
@@ -39,7 +48,8 @@ class ReviewApi(msgspec.Struct, frozen=True):
         transcript, catalogue = body.transcript(), body.catalogue()
         if transcript is None and catalogue is None:
             raise BadInput("the request needs messages, tools or both")
-        await self.sessions.supply(named, transcript, catalogue)
+        session = await join_session(request, self.sessions, named)
+        await self.sessions.supply(session, transcript, catalogue)
         return json_response({"id": named})
 
 

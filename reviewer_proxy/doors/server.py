@@ -1,23 +1,38 @@
 """Serves a set of routes on one port."""
 
 import contextlib
-from collections.abc import AsyncIterator
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterable
 
 from aiohttp import web
 
+from reviewer_proxy.config.serving import Server
 from reviewer_proxy.domain.errors import SetupError
-from reviewer_proxy.doors.responses import json_response, map_errors
+from reviewer_proxy.doors.responses import map_errors
 
-_DRAIN_SECONDS = 30
+
+def bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (while")[0]
+        raise SetupError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
 @contextlib.asynccontextmanager
 async def listen(
-    routes: list[web.RouteDef], host: str, port: int, max_body_bytes: int
+    routes: Iterable[web.AbstractRouteDef],
+    bound: socket.socket | None = None,
+    settings: Server | None = None,
 ) -> AsyncIterator[str]:
-    """Yields the base URL."""
-    application = web.Application(middlewares=[map_errors], client_max_size=max_body_bytes)
-    application.add_routes([web.get("/healthz", _healthy), *routes])
+    """Yields the base URL. By default it takes a free port on loopback."""
+    bound, settings = bound or bind("127.0.0.1", 0), settings or Server()
+    if option := getattr(socket, "TCP_USER_TIMEOUT", None):  # Drops a client that stops reading.
+        bound.setsockopt(socket.IPPROTO_TCP, option, int(settings.client_seconds * 1000))
+    application = web.Application(middlewares=[map_errors], client_max_size=settings.max_body_bytes)
+    application.add_routes(routes)
     runner = web.AppRunner(
         application,
         access_log=None,
@@ -25,18 +40,26 @@ async def listen(
         handler_cancellation=True,
         # The backend gets the very bytes that came.
         auto_decompress=False,
-        shutdown_timeout=_DRAIN_SECONDS,
+        keepalive_timeout=settings.client_seconds,
+        shutdown_timeout=settings.drain_seconds,
     )
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, host, port, backlog=1024).start()
-        except OSError as error:
-            raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+        await web.SockSite(runner, bound, ssl_context=_tls(settings), backlog=4096).start()
+        yield settings.url(*bound.getsockname()[:2])
     finally:
         await runner.cleanup()
 
 
-async def _healthy(request: web.Request) -> web.Response:
-    return json_response({"status": "ok"})
+def _tls(settings: Server) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        problem = (
+            f"server.tls_cert and tls_key must be PEM files with no password: {error.strerror}"
+        )
+        raise SetupError(problem) from None
+    return context

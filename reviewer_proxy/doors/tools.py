@@ -63,4 +63,4 @@ class ToolDoor(msgspec.Struct, frozen=True):
 
         relay = Relay(request, outgoing, backend, watcher)
         review = await self.executor.execute(proposal, relay.send)
-        return rejection(review) if relay.response is None else relay.response
+        return rejection(review) if relay.response is None else await relay.finish()

@@ -42,6 +42,7 @@ class Case(NamedTuple):
     kind: Kind | None = None
     backend: str = ""
     user: str | None = None
+    session: str | None = None
 
     def context(self, handlings: Handlings) -> Context:
         return handlings.context(self.conversation, self.catalogue, self.backend, self.user)

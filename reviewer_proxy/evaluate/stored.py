@@ -10,7 +10,7 @@ from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
 from reviewer_proxy.domain.record import Review, Source
 from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.evaluate.traces import Trace, group_by_opening
+from reviewer_proxy.evaluate.traces import Trace, group_of_run
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.store.history import Aftermath, Entry
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
@@ -28,19 +28,20 @@ def recorded_traces(
     for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):
         run = list(together)
         last = run[-1]
-        users = (each.review.user for each in run)
-        user = next(filter(None, users), None) or last.aftermath.user
-        group = user or last.review.session
-        group = group or group_by_opening(_setting(last, {})[0], last.review.id)
+        user = max(each.review.user or "" for each in run) or last.aftermath.user
+        session = last.review.session
+        group = user or group_of_run(user, session, _setting(last, {})[0], last.review.id)
         if wanted(group):
-            yield from _traces(run, Trace(group, (), user=user), last.aftermath, catalogues)
+            yield from _traces(
+                run, Trace(group, (), user=user, session=session), last.aftermath, catalogues
+            )
 
 
 def _traces(
     run: list[Entry], whose: Trace, aftermath: Aftermath, catalogues: Mapping[str, Catalogue]
 ) -> Iterator[Trace]:
     name = run[0].review.session
-    session = Session(name, rounds=0) if name else None
+    session = Session(name) if name else None
     cases: dict[str, list[Case]] = defaultdict(list)
     forwarded: dict[str, list[Step]] = defaultdict(list)
     for entry in run:
@@ -52,7 +53,9 @@ def _traces(
             afresh = msgspec.structs.replace(seen or Conversation(transcript), setbacks={})
             named = f"{name or ''}#{review.id}".removeprefix("#")
             case = Case(named, whose.group, afresh, catalogue, drafts)
-            cases[review.backend].append(case._replace(backend=review.backend, user=whose.user))
+            cases[review.backend].append(
+                case._replace(backend=review.backend, user=whose.user, session=name)
+            )
         if session:
             session.note(review)
             for result in entry.results:

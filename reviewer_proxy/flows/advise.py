@@ -1,37 +1,47 @@
 """From a proposal to its recorded review. Every door's verdict comes from here."""
 
+import asyncio
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.record import CLIENT_RUNS, Review
 from reviewer_proxy.domain.reviewer import Context, Handling
-from reviewer_proxy.domain.verdict import APPROVAL, Ruling
+from reviewer_proxy.domain.verdict import APPROVAL, PERSON, Ruling, Verdict
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
+from reviewer_proxy.flows.people import People, seal
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
 from reviewer_proxy.flows.session import Turn
 from reviewer_proxy.flows.sessions import Sessions
-from reviewer_proxy.knowledge.feedback import out_of_rounds
+from reviewer_proxy.knowledge.feedback import out_of_rounds, unavailable
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.strategies import Supplied
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.events import Answered, Emit, Reviewed
 
+_MOST_IN_SHADOW = 2000
+_SHADOW_IS_BEHIND = unavailable("shadow", "too many shadow reviews were under way")
+_AGENT_LEFT = unavailable(PERSON, "the agent stopped waiting for a person")
 
-class Adviser(msgspec.Struct, frozen=True, kw_only=True):
+
+class Adviser(msgspec.Struct, kw_only=True):
     reviewers: Reviewers
-    handlings: Handlings
-    rounds: int
     sessions: Sessions
+    people: People
     store: Store
-    auditor: Auditor | None
     background: Background
     emit: Emit
+    auditor: Auditor | None = None
+
+    @property
+    def handlings(self) -> Handlings:
+        return self.reviewers.current.handlings
 
     async def advise(self, proposal: Proposal) -> Review:
         review = await self.review(proposal)
@@ -45,7 +55,7 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
         handlings = [context.handling(call) for call in calls] or [self.handlings.default]
         # A draft is judged whole, so one enforced call puts all of it under enforcement.
         leading = next((each for each in handlings if each.mode == "enforce"), handlings[0])
-        session = proposal.session
+        session, transcript = proposal.session, context.conversation.transcript
         review = Review(
             id=proposal.id,
             created_at=time.time(),
@@ -57,18 +67,24 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             user=context.user,
             bundle=reviewing.bundle.version,
             drafts=proposal.drafts,
-            mark=context.conversation.transcript.mark if session else 0,
-            whole=context.conversation.transcript.whole,
+            mark=transcript.mark if session else 0,
+            whole=transcript.whole,
+            heard=len(transcript.messages),
+            receipts=transcript.receipts,
+            spends=proposal.spends,
         )
         if review.mode == "enforce":
-            await self.store.make_room()
-            review = await self._conclude(review, proposal, context, leading, reviewing)
+            review = await self._enforce(review, proposal, context, leading, reviewing)
+        elif len(self.background) >= _MOST_IN_SHADOW:
+            self._close(replace(review, verdict=_SHADOW_IS_BEHIND), context, leading)
         elif not self.store.is_behind:
             self._record(review, context)
-            self.background.start(self._conclude(review, proposal, context, leading, reviewing))
+            self.background.start(self._shadow(review, proposal, context, leading, reviewing))
         if session:
-            session.note(review)
+            session.note(review, transcript)
             self.sessions.keep(session)
+            if review.released is None or review.door in CLIENT_RUNS:
+                await self.store.share()
         return review
 
     async def secure(self, review: Review, proposal: Proposal) -> None:
@@ -92,17 +108,54 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
             conversation = Conversation(proposal.transcript or NO_TRANSCRIPT)
         user = proposal.user or (proposal.session.user if proposal.session else None)
         context = self.handlings.context(conversation, proposal.catalogue, proposal.backend, user)
-        return msgspec.structs.replace(
-            context, approval=proposal.approval, needs_approval=proposal.needs_approval
-        )
+        return replace(context, approval=proposal.approval, needs_approval=proposal.needs_approval)
 
-    async def _conclude(
+    async def _enforce(
         self,
         opened: Review,
         proposal: Proposal,
         context: Context,
         handling: Handling,
         reviewing: Reviewing,
+    ) -> Review:
+        if proposal.session:
+            proposal.session.refuse_if_stale()
+        await self.store.make_room()
+        if appeal := self.people.appeal(opened):
+            context = replace(context, appeal=appeal)
+        review = await self._conclude(opened, proposal, context, reviewing)
+        if review.question:
+            review = await self._put_to_a_person(review, proposal, context, handling)
+        return self._close(_with_passes(review, proposal), context, handling)
+
+    async def _shadow(
+        self,
+        opened: Review,
+        proposal: Proposal,
+        context: Context,
+        handling: Handling,
+        reviewing: Reviewing,
+    ) -> None:
+        self._close(await self._conclude(opened, proposal, context, reviewing), context, handling)
+
+    async def _put_to_a_person(
+        self, review: Review, proposal: Proposal, context: Context, handling: Handling
+    ) -> Review:
+        assert review.choice is not None
+        self._record(replace(review, verdict=None, choice=None), context)
+        asked = time.perf_counter()
+        patience = proposal.patience and proposal.patience - (asked - proposal.received)
+        try:
+            verdict = await self.people.ask(review, review.choice, patience)
+        except asyncio.CancelledError:
+            self._close(
+                _with_passes(_answered(review, _AGENT_LEFT, asked), proposal), context, handling
+            )
+            raise
+        return _answered(review, verdict, asked)
+
+    async def _conclude(
+        self, opened: Review, proposal: Proposal, context: Context, reviewing: Reviewing
     ) -> Review:
         started = time.perf_counter()
         source = proposal.source if opened.mode == "enforce" else None
@@ -118,30 +171,65 @@ class Adviser(msgspec.Struct, frozen=True, kw_only=True):
         if source and opened.strategy == "progressive":
             round_ = len(drafts)
         verdict = ruling.verdict
-        if session and round_ > self.rounds:
+        if last_round := bool(session and round_ > reviewing.settings.rounds):
             verdict = out_of_rounds(verdict)
         choice = _choice(ruling, context)
         unjudged = (None,) * (len(drafts) - len(ruling.verdicts))
-        review = msgspec.structs.replace(
+        return replace(
             opened,
             drafts=drafts,
             retry_of=turn.id if turn else None,
             round=round_,
+            last_round=last_round,
             verdict=verdict,
             verdicts=ruling.verdicts + unjudged,
             choice=choice,
+            question=""
+            if choice is None
+            else reviewing.chain.question(drafts[choice], verdict, context),
             lessons=_lessons(ruling, context, reviewing),
             unchanged=_is_unchanged(turn, ruling, choice),
             seconds=time.perf_counter() - started,
         )
-        self._record(review, context)
-        self.emit(Reviewed(review, verdict, handling.label))
-        if self.auditor and verdict.reviewer != APPROVAL:
+
+    def _close(self, review: Review, context: Context, handling: Handling) -> Review:
+        assert review.verdict
+        if review.mode == "enforce" or not self.store.is_behind:
+            self._record(review, context)
+        self.emit(Reviewed(review, review.verdict, handling.label))
+        if self.auditor and review.verdict.reviewer != APPROVAL:
             self.auditor.consider(review, context)
         return review
 
     def _record(self, review: Review, context: Context) -> None:
         self.store.add_review(review, context.conversation.transcript, context.catalogue)
+
+
+def _answered(review: Review, verdict: Verdict, asked: float) -> Review:
+    """The person's verdict replaces the chain's on the draft that was held."""
+    return replace(
+        review,
+        verdict=verdict,
+        verdicts=tuple(verdict if n == review.choice else v for n, v in enumerate(review.verdicts)),
+        choice=review.choice if verdict.approves else None,
+        unchanged=review.unchanged and verdict.approves,
+        held_seconds=time.perf_counter() - asked,
+    )
+
+
+def _with_passes(review: Review, proposal: Proposal) -> Review:
+    """Adds what a later call needs, to be let through on the strength of this review."""
+    withheld = [n != review.choice and bool(v) for n, v in enumerate(review.verdicts)]
+    if any(withheld):
+        drafts = zip(review.drafts, withheld, strict=True)
+        review = replace(review, seals=tuple(seal(review, d) if held else "" for d, held in drafts))
+    is_approved = review.verdict and review.verdict.approves
+    if review.door == "model" and proposal.session and is_approved and review.choice is not None:
+        draft, approvals = review.drafts[review.choice], proposal.session.approvals
+        return replace(
+            review, grants=approvals.grants_for(draft, alternative=proposal.is_alternative)
+        )
+    return review
 
 
 def _choice(ruling: Ruling, context: Context) -> int | None:

@@ -15,9 +15,12 @@ _MOST_WAITING = 256
 
 
 class Approval(NamedTuple):
-    key: bytes
+    id: str
+    review_id: str
+    key: str
     verdict: Verdict
-    transcript: Transcript
+    #: None where another process approved it, so that only the store has the conversation.
+    transcript: Transcript | None
     until: float
 
 
@@ -27,40 +30,52 @@ class Approvals:
 
     @property
     def size(self) -> int:
-        sources = {each.transcript.source for each in self._waiting}
+        sources = {each.transcript.source for each in self._waiting if each.transcript}
         return sum(len(source.data) for source in sources if source)
 
-    def grant(self, review: Review, transcript: Transcript, *, alternative: bool) -> None:
+    def grants_for(self, draft: Draft, *, alternative: bool) -> tuple[str, ...]:
         """An `alternative` is a further choice of one reply, of which the client takes one."""
-        if review.choice is None or not (review.verdict and review.verdict.approves):
-            return
-        until = time.time() + MEMORY_SECONDS
-        calls = review.drafts[review.choice].calls
         known = {each.key for each in self._waiting if alternative}
-        keys = (key for call in calls if (key := _key(call, call.namespace)) not in known)
-        granted = [Approval(key, review.verdict, transcript, until) for key in keys]
-        self._waiting = [*self._unexpired(), *granted][-_MOST_WAITING:]
+        return tuple(
+            key for call in draft.calls if (key := _key(call, call.namespace)) not in known
+        )
 
-    def take(self, draft: Draft, backend: str, *, documented: bool) -> Approval | None:
+    def note(self, review: Review, transcript: Transcript | None) -> None:
+        if not (review.grants or review.spends):
+            return
+        assert review.verdict
+        until = review.created_at + review.seconds + review.held_seconds + MEMORY_SECONDS
+        granted = (
+            Approval(f"{review.id}.{number}", review.id, key, review.verdict, transcript, until)
+            for number, key in enumerate(review.grants)
+        )
+        unspent = (each for each in self._unexpired() if each.id not in review.spends)
+        self._waiting = [*unspent, *granted][-_MOST_WAITING:]
+
+    def take(self, draft: Draft, backend: str, *, documented: bool) -> list[Approval]:
         """Use up one approval for each of the draft's calls, or none at all."""
-        waiting, taken = self._unexpired(), None
+        waiting, taken = self._unexpired(), []
         for call in draft.calls if waiting else ():
             # Without a document, `DELETE /order` has the same name as the look-up `order`.
             if call.unclear or not (documented or call.method in ("", "GET", "POST")):
-                return None
+                return []
             keys = (_key(call, ""), _key(call, backend))
             found = next((n for n, each in enumerate(waiting) if each.key in keys), None)
             if found is None:
-                return None
-            taken = waiting.pop(found)
+                return []
+            taken.append(waiting.pop(found))
         self._waiting = waiting
         return taken
+
+    def give_back(self, taken: list[Approval]) -> None:
+        self._waiting += taken
 
     def _unexpired(self) -> list[Approval]:
         now = time.time()
         return [each for each in self._waiting if each.until > now]
 
 
-def _key(call: Call, namespace: str) -> bytes:
+def _key(call: Call, namespace: str) -> str:
     """The tool and its exact arguments, however they travel."""
-    return msgspec.structs.replace(call, method="", namespace=namespace, variant="").fingerprint
+    plain = msgspec.structs.replace(call, method="", namespace=namespace, variant="")
+    return plain.fingerprint.hex()

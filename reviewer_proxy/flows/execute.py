@@ -11,7 +11,9 @@ from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.domain.record import Label, Result, Review
 from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.flows.joining import with_approval
 from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.sessions import Confirm
 from reviewer_proxy.flows.watch import Watch, may_write
 from reviewer_proxy.outcomes.monitor import Monitor
 from reviewer_proxy.telemetry.events import Answered, Forwarded, Inspected
@@ -40,12 +42,14 @@ class Executor(msgspec.Struct, frozen=True):
         """Raises Unavailable, with nothing run, where the record cannot be written."""
         calls = (call for draft in proposal.drafts for call in draft.calls)
         if proposal.session and any(self._must_queue(call, proposal) for call in calls):
-            async with proposal.session.writing:
-                return await self._execute(proposal, send)
-        return await self._execute(proposal, send)
+            async with self.adviser.sessions.turn_to_write(proposal.session) as confirm:
+                return await self._execute(proposal, send, confirm)
+        return await self._execute(proposal, send, None)
 
-    async def _execute(self, proposal: Proposal, send: Send) -> Review:
-        review = await self.adviser.review(_with_approval(proposal))
+    async def _execute(self, proposal: Proposal, send: Send, confirm: Confirm | None) -> Review:
+        if proposal.session:
+            proposal = await with_approval(proposal, proposal.session, self.adviser.store)
+        review = await self.adviser.review(proposal)
         if review.released is None:
             self._answered(proposal)
             return review
@@ -57,6 +61,8 @@ class Executor(msgspec.Struct, frozen=True):
         begun = 0
         try:
             await self.adviser.secure(review, proposal)
+            if confirm:
+                await confirm()
             self._answered(proposal)
             for release in releases:
                 begun, started, outcome = begun + 1, time.perf_counter(), UNKNOWN
@@ -67,6 +73,8 @@ class Executor(msgspec.Struct, frozen=True):
         finally:
             for release in releases[begun:]:
                 self._finish(review, release, NOT_SENT, 0.0)
+        if proposal.session:
+            await self.adviser.store.share()
         return review
 
     def _watch(self, proposal: Proposal, call: Call) -> Watch:
@@ -104,17 +112,3 @@ class Executor(msgspec.Struct, frozen=True):
 
     def _answered(self, proposal: Proposal) -> None:
         self.adviser.emit(Answered(proposal.door, time.perf_counter() - proposal.received))
-
-
-def _with_approval(proposal: Proposal) -> Proposal:
-    """Join a call to its approval at a model door. Only a shared session makes that certain."""
-    if proposal.session is None or len(proposal.drafts) != 1:
-        return proposal
-    [draft] = proposal.drafts
-    tools = (proposal.catalogue.find(call) for call in draft.calls)
-    documented = all(tool and tool.method for tool in tools)
-    if approval := proposal.session.approvals.take(draft, proposal.backend, documented=documented):
-        return msgspec.structs.replace(
-            proposal, approval=approval.verdict, transcript=approval.transcript
-        )
-    return proposal

@@ -9,6 +9,7 @@ import msgspec
 
 from reviewer_proxy.config.model import ModelUpstream
 from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.verdict import PERSON
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.briefing import Briefings
 from reviewer_proxy.flows.hindsight import Hindsight
@@ -63,7 +64,6 @@ class Generator(msgspec.Struct, frozen=True):
     adviser: Adviser
     hindsight: Hindsight
     briefings: Briefings
-    candidates: int
 
     def prepare(self, generation: Generation, *, enforced: bool) -> Generation:
         """Call before the request goes to the provider. One that we cannot follow goes as it is."""
@@ -80,7 +80,7 @@ class Generator(msgspec.Struct, frozen=True):
 
     async def settle(self, generation: Generation, first: Reply) -> Settled:
         """Raises Withheld, ModelFailed or Unavailable where the client must get an error."""
-        received = time.perf_counter()
+        received, settings = time.perf_counter(), self.adviser.reviewers.current.settings
         endings, usage, untouched = [], first.usage, first.raw is not None
         for attempt in first.attempts:
             if not attempt.draft.calls:
@@ -90,8 +90,8 @@ class Generator(msgspec.Struct, frozen=True):
                 generation.exchange,
                 generation.model,
                 attempt,
-                self.adviser.rounds,
-                self.candidates,
+                settings.rounds,
+                settings.candidates,
                 describe=generation.settings.rejected_drafts == "described",
             )
             endings.append(await self._settle_one(generation, source, received))
@@ -111,10 +111,6 @@ class Generator(msgspec.Struct, frozen=True):
         if review.released is None:
             return _unreleased(generation.exchange, source, review)
         await self.adviser.secure(review, proposal)
-        if proposal.session and proposal.transcript:
-            proposal.session.approvals.grant(
-                review, proposal.transcript, alternative=source.attempts[0].lane > 0
-            )
         attempt = source.attempts[review.released]
         handlings = [self.adviser.handling(proposal, call) for call in attempt.draft.calls]
         self.hindsight.expect(review, generation.exchange, attempt, handlings)
@@ -139,18 +135,21 @@ class Generator(msgspec.Struct, frozen=True):
             session=session,
             user=generation.user,
             transcript=transcript,
+            is_alternative=first.lane > 0,
             received=received,
         )
 
 
 def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:
     assert review.verdict
-    if review.verdict.decision == "unavailable":
+    # A client would retry a 503, and so ask the person again and again.
+    if review.verdict.decision == "unavailable" and review.verdict.reviewer != PERSON:
         raise Withheld(503, "reviewer_unavailable", review.verdict.feedback)
     # Samples were never streamed, so an explanation follows on from the first draft.
     last = len(source.rejected)
     attempt = source.attempts[last]
-    explanation = explain_withholding(attempt.draft, review.verdicts[last] or review.verdict)
+    reason = review.verdict if review.question else review.verdicts[last] or review.verdict
+    explanation = explain_withholding(attempt.draft, reason)
     if exchange.forces_call or not exchange.can_follow(attempt):
         raise Withheld(422, "tool_call_rejected", explanation)
     return Ending(attempt, explanation)

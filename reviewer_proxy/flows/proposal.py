@@ -30,5 +30,11 @@ class Proposal(msgspec.Struct, frozen=True, kw_only=True):
     #: What a model door said of this very draft, and whether the door takes no others.
     approval: Verdict | None = None
     needs_approval: bool = False
+    #: The ids of the approvals that it uses up.
+    spends: tuple[str, ...] = ()
+    #: At a model door, whether it is a further choice of one reply.
+    is_alternative: bool = False
+    #: For how many seconds in all the client will wait, where waiting longer would do harm.
+    patience: float | None = None
     #: When the request arrived, by `time.perf_counter`.
     received: float

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 import structlog
 
+from reviewer_proxy.config import model
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.knowledge.bundle import Bundle
 from reviewer_proxy.knowledge.prompts import PromptRenderer
@@ -14,8 +15,6 @@ from reviewer_proxy.review.chain import Chain
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.strategies import Strategies
 from reviewer_proxy.store.shelf import InForce, Shelf
-
-_POLL_SECONDS = 1.0
 
 
 class Reviewing(msgspec.Struct, frozen=True):
@@ -27,6 +26,7 @@ class Reviewing(msgspec.Struct, frozen=True):
     strategies: Strategies
     monitor: Monitor
     handlings: Handlings
+    settings: model.Review
 
 
 class Reviewers:
@@ -44,6 +44,16 @@ class Reviewers:
         self.forgetters: list[Callable[[], None]] = []
         self._in_force: InForce | None = None
 
+    def adopt(self, other: "Reviewers") -> None:
+        """Take over what a new config has set up."""
+        self.under, self.current, self.reads_history = (
+            other.under,
+            other.current,
+            other.reads_history,
+        )
+        if self._in_force and other._in_force:  # An erasure since is left for `refresh` to find.
+            self._in_force = self._in_force._replace(version=other._in_force.version)
+
     def load(self, shelf: Shelf, version: str) -> Reviewing:
         return self.under(self.current.bundle.having(shelf.files(version), version))
 
@@ -51,18 +61,11 @@ class Reviewers:
         before, now = self._in_force, await asyncio.to_thread(shelf.in_force)
         if now == before:
             return
-        self.current = await asyncio.to_thread(self.load, shelf, now.version)
-        self._in_force = now
+        under, loaded = self.under, await asyncio.to_thread(self.load, shelf, now.version)
+        if (under, before) != (self.under, self._in_force):
+            return  # A new config or another refresh came meanwhile.
+        self.current, self._in_force = loaded, now
         if before:
             structlog.get_logger().info("bundle in force", version=now.version)
             for forget in self.forgetters if now.erasures != before.erasures else ():
                 forget()
-
-    async def follow(self, shelf: Shelf) -> None:
-        """Takes up each promotion, rollback and erasure. On any failure the old bundle stays."""
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            try:
-                await self.refresh(shelf)
-            except Exception as error:
-                structlog.get_logger().warning("bundle not refreshed", cause=type(error).__name__)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -15,13 +16,13 @@ from reviewer_proxy.domain.conversation import (
     Step,
     Transcript,
 )
+from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
-from reviewer_proxy.domain.record import Door, Result, Review
+from reviewer_proxy.domain.record import CLIENT_RUNS, Door, Result, Review
 from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
 
 _OVERHEAD_BYTES = 2048
-_CLIENT_RUNS = ("review", "model", "hook")
 
 
 class Turn(NamedTuple):
@@ -34,8 +35,14 @@ class Turn(NamedTuple):
 
 
 class Session:
-    def __init__(self, session_id: str, rounds: int) -> None:
+    def __init__(self, session_id: str) -> None:
         self.id = session_id
+        #: Whether the store may hold more of it, and could not be asked or has not been yet.
+        self.is_stale = True
+        #: The ids of its reviews, the keys of its results, and the revision of what was supplied.
+        self.noted: set[str] = set()
+        self.finished: set[tuple[str, int]] = set()
+        self.revision = ""
         self.user: str | None = None
         self.transcript = NO_TRANSCRIPT
         self.catalogue = NO_CATALOGUE
@@ -44,7 +51,6 @@ class Session:
         self.approvals = Approvals()
         #: The call that finished last.
         self.latest: Step | None = None
-        self._rounds = rounds
         #: Calls released to a client, which may have run them without us.
         self._advised: list[Step] = []
         self._steps: dict[tuple[str, int], Step] = {}
@@ -66,7 +72,7 @@ class Session:
         """A snapshot, since a review may outlast the calls that follow it."""
         transcript = transcript or self.transcript
         seen = Conversation(transcript, tuple(self._steps.values()), self._setbacks.copy())
-        if door not in _CLIENT_RUNS or (transcript.messages and transcript.whole):
+        if door not in CLIENT_RUNS or (transcript.messages and transcript.whole):
             return seen
         # With no messages to say what became of them, rules must allow that they ran.
         unheard = (step for step in self._advised if not seen.saw(step.call))
@@ -76,7 +82,26 @@ class Session:
         turn = self._turns.get(_turn_key(review))
         return turn if turn and time.time() < turn.until else None
 
-    def note(self, review: Review) -> None:
+    def refuse_if_stale(self) -> None:
+        if self.is_stale:
+            raise Unavailable("the session cannot be read from the store")
+
+    def replay(self, reviews: Iterable[Review], results: Iterable[Result]) -> None:
+        """Take in stored records in the order of their events, less those that are known."""
+        events: list[tuple[float, Review | Result]] = [(r.created_at, r) for r in reviews]
+        begun = {each.id: moment for moment, each in events if isinstance(each, Review)}
+        events += [(max(r.finished_at, begun.get(r.review_id, 0)), r) for r in results]
+        for _, event in sorted(events, key=lambda each: each[0]):
+            if isinstance(event, Review):
+                self.note(event)
+            else:
+                self.finish(event)
+
+    def note(self, review: Review, transcript: Transcript | None = None) -> None:
+        if review.id in self.noted:
+            return
+        self.noted.add(review.id)
+        self.approvals.note(review, transcript)
         self.user = review.user or self.user
         self._held_bytes += sum(
             _OVERHEAD_BYTES + len(call.shown) for draft in review.drafts for call in draft.calls
@@ -88,6 +113,9 @@ class Session:
 
     def finish(self, result: Result) -> None:
         key, outcome = (result.review_id, result.position), result.outcome
+        if key in self.finished or key not in self._steps:
+            return
+        self.finished.add(key)
         call = self._steps[key].call
         self._steps[key] = self.latest = Step(call, outcome, seen=True)
         self._held_bytes += len(outcome.text or "")
@@ -100,7 +128,7 @@ class Session:
 
     def _note_release(self, review: Review, draft: Draft) -> None:
         self._turns.pop(_turn_key(review), None)
-        if review.door in _CLIENT_RUNS:
+        if review.door in CLIENT_RUNS:
             self._advised += [Step(call, UNKNOWN) for call in draft.calls]
             self._setbacks.clear()  # The client runs it, and we will not hear what it changed.
             return
@@ -111,7 +139,7 @@ class Session:
     def _note_rejection(self, review: Review, overall: Verdict) -> None:
         key, until = _turn_key(review), review.created_at + MEMORY_SECONDS
         earlier = self._turns.pop(key, None)
-        if review.round <= self._rounds and review.door != "model":
+        if not review.last_round and review.door != "model":
             first = earlier.first if earlier and review.retry_of else review.drafts[0]
             self._turns[key] = Turn(review.turn, review.round, first, until)
 
@@ -128,5 +156,5 @@ class Session:
 
 def _turn_key(review: Review) -> str:
     """The next call to the same tool continues a turn."""
-    call = next((call for draft in review.drafts for call in draft.calls), None)
+    call = review.first_call
     return f"{review.backend}/{canonical_name(call.name)}" if call else ""

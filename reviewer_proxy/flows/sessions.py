@@ -1,35 +1,43 @@
-"""Keeps busy sessions in memory, and rebuilds the others from the store."""
+"""Keeps busy sessions in memory, and in step with the store where other processes share it."""
 
+import asyncio
 import contextlib
 import weakref
-from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from cachetools import LRUCache
 
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
-from reviewer_proxy.domain.record import Result
+from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.domain.record import new_id
 from reviewer_proxy.flows.session import Session
-from reviewer_proxy.store.records import Store, StoredSession
+from reviewer_proxy.store import claims
+from reviewer_proxy.store.reading import Known, Supplied
+from reviewer_proxy.store.records import Store
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
 
 _CACHE_BYTES = 128 * 2**20
+_LEASE_SECONDS = 15
+
+#: Raises Unavailable unless the turn to write has been ours throughout.
+Confirm = Callable[[], Awaitable[None]]
 
 
 class Sessions:
-    def __init__(self, store: Store, rounds: int) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._rounds = rounds
         self._recent: LRUCache[str, Session] = LRUCache(_CACHE_BYTES, lambda each: each.size)
         # A session that is in use must stay the only one of its id, even once evicted.
         self._live: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
 
     async def get(self, session_id: str) -> Session:
-        if session := self._live.get(session_id):
-            return session
-        stored = await self._store.session(session_id)
-        session = self._live.setdefault(session_id, self._rebuild(session_id, stored))
-        self.keep(session)
+        """If the store fails, the session `is_stale`, which only shadow mode puts up with."""
+        session = self._live.get(session_id) or self._live.setdefault(
+            session_id, Session(session_id)
+        )
+        if session.is_stale or self._store.is_shared:
+            await self._catch_up(session)
         return session
 
     def forget(self) -> None:
@@ -42,10 +50,12 @@ class Sessions:
             self._recent[session.id] = session
 
     async def supply(
-        self, session_id: str, transcript: Transcript | None, catalogue: Catalogue | None
+        self, session: Session, transcript: Transcript | None, catalogue: Catalogue | None
     ) -> None:
+        session.refuse_if_stale()
         await self._store.make_room()
-        self.update(await self.get(session_id), transcript, catalogue)
+        self.update(session, transcript, catalogue)
+        await self._store.share()
 
     def update(
         self, session: Session, transcript: Transcript | None, catalogue: Catalogue | None
@@ -53,20 +63,64 @@ class Sessions:
         session.transcript = transcript or session.transcript
         session.catalogue = catalogue or session.catalogue
         if not self._store.is_behind:
-            self._store.add_session(session.id, session.transcript, session.catalogue)
+            session.revision = new_id()
+            self._store.add_session(
+                session.id, session.user, session.revision, session.transcript, session.catalogue
+            )
         self.keep(session)
 
-    def _rebuild(self, session_id: str, stored: StoredSession) -> Session:
-        session = Session(session_id, self._rounds)
-        if stored.messages:
-            session.transcript = read_transcript(stored.messages, whole=stored.whole)
-        if stored.tools:
-            session.catalogue = read_catalogue(stored.tools)
-        results: dict[str, list[Result]] = defaultdict(list)
-        for result in stored.results:
-            results[result.review_id].append(result)
-        for review in stored.reviews:
-            session.note(review)
-            for result in results[review.id]:
-                session.finish(result)
-        return session
+    @contextlib.asynccontextmanager
+    async def turn_to_write(self, session: Session) -> AsyncIterator[Confirm | None]:
+        """One write at a time in a session, across all processes.
+
+        A lease can run out while its holder is cut off. So confirm it after the write's record is
+        stored: whoever holds it next is then sure to see that record.
+        """
+        async with session.writing:
+            if not self._store.is_shared:
+                yield None
+                return
+            key, holder, pause = f"write {session.id}", new_id(), 0.005
+
+            async def confirm() -> None:
+                if not await self._store.ask(claims.renew, key, holder, _LEASE_SECONDS):
+                    raise Unavailable("another write in this session overtook it")
+
+            while not await self._store.ask(claims.claim, [key], holder, _LEASE_SECONDS):
+                await asyncio.sleep(pause := min(2 * pause, 0.25))
+            renewals = asyncio.create_task(_renew_forever(confirm))
+            try:
+                await self._catch_up(session)
+                yield confirm
+            finally:
+                renewals.cancel()
+                with contextlib.suppress(Unavailable):
+                    await self._store.ask(claims.release, key, holder)
+
+    async def _catch_up(self, session: Session) -> None:
+        known = Known(session.noted, session.finished, session.revision)
+        try:
+            news = await self._store.news(session.id, known)
+        except Unavailable:
+            session.is_stale = True
+            return
+        if news.supplied and session.revision == known.revision:
+            _take_in(session, news.supplied)
+        session.replay(news.reviews, news.results)
+        session.is_stale = False
+        self.keep(session)
+
+
+def _take_in(session: Session, supplied: Supplied) -> None:
+    session.revision, session.user = supplied.revision, supplied.user or session.user
+    if supplied.messages:
+        session.transcript = read_transcript(supplied.messages, whole=supplied.whole)
+    if supplied.tools:
+        session.catalogue = read_catalogue(supplied.tools)
+
+
+async def _renew_forever(confirm: Confirm) -> None:
+    while True:
+        await asyncio.sleep(_LEASE_SECONDS / 3)
+        with contextlib.suppress(Unavailable):
+            await confirm()

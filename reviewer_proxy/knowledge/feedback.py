@@ -14,6 +14,8 @@ CORRECT_IT = "Correct the call and send it again."
 CORRECT_OR_EXPLAIN = "Put that right first, or tell the user what is needed."
 DO_NOT_RETRY = "Do not retry; tell the user that this was not done, and why."
 TOO_SOON = "This same call found nothing a moment ago. Change it or, to poll, wait a second."
+_TRY_LATER = "It did not run. Tell the user so, and send it again only if they ask."
+UNANSWERED = f"This call needs a person's approval, and none came in time. {_TRY_LATER}"
 
 
 def feedback(problem: str, advice: str = "", tools: Iterable[str] = ()) -> str:
@@ -31,6 +33,10 @@ def unavailable(reviewer: str, cause: str) -> Verdict:
     problem = f"The call could not be reviewed and did not run: {cause}"
     advice = "This says nothing about the call itself. Try again shortly."
     return Verdict("unavailable", reviewer, feedback=feedback(problem, advice))
+
+
+def denied_by_a_person(reason: str) -> str:
+    return feedback(f"A person denied this call: {reason}", DO_NOT_RETRY)
 
 
 def out_of_rounds(last: Verdict) -> Verdict:
@@ -61,6 +67,6 @@ def explain_withholding(draft: Draft, rejection: Verdict) -> str:
 
 def _without_advice(verdict: Verdict) -> str:
     text = verdict.feedback
-    for advice in (CORRECT_IT, CORRECT_OR_EXPLAIN, DO_NOT_RETRY):
+    for advice in (CORRECT_IT, CORRECT_OR_EXPLAIN, DO_NOT_RETRY, _TRY_LATER):
         text = text.replace(f" {advice}", "")
     return text

@@ -44,7 +44,7 @@ class Memory(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def id(self) -> str:
-        return digest(f"{self.audience} {self.user} {self.text}")
+        return digest(f"{self.audience} {self.user} {self.tools} {self.text}")
 
     @property
     def path(self) -> str:

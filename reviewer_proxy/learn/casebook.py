@@ -61,6 +61,7 @@ def turn_as_trace(case: Case) -> Trace:
         transcript=conversation.transcript,
         catalogue=case.catalogue,
         cases=[case],
+        session=case.session,
     )
 
 

@@ -69,7 +69,7 @@ async def learn_scorer(shop: Workshop) -> None:
             f"{trial.caught} of {trial.wrong} wrong drafts that the checks pass, and blocks "
             f"{trial.blocked} of {trial.right} right ones."
         )
-    owners = {sample.case.user or sample.case.group for sample in samples}
+    owners = {each.case.user or each.case.session or each.case.group for each in samples}
     changes = {SCORER: Learned(weights.as_text() + "\n", owners)}
     await shop.propose("scorer", changes, shop.trial_of_scorer(_SCORER_TURNS))
     return None

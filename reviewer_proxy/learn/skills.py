@@ -11,11 +11,11 @@ from reviewer_proxy.knowledge.bundle import diff
 from reviewer_proxy.knowledge.lessons import Skill, digest, skills_in
 from reviewer_proxy.knowledge.prompts import fence
 from reviewer_proxy.knowledge.retrieval import CHARACTERS_PER_TOKEN
+from reviewer_proxy.knowledge.wiki import LOG, as_text
 from reviewer_proxy.learn.casebook import study
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.tasks import faults_of
 from reviewer_proxy.learn.teaching import Pages, SkillChange, asking
-from reviewer_proxy.learn.wiki import LOG, as_text
 from reviewer_proxy.learn.workshop import Workshop
 
 _FAILURES, _SUCCESSES, _MOST_TOOLSETS = 5, 3, 100

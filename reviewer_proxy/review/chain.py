@@ -1,10 +1,17 @@
 """Runs the reviewers over one draft, cheapest first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.reviewer import Context, Reviewer, Scorer
-from reviewer_proxy.domain.verdict import APPROVAL, CHECKS_ONLY, NOTHING_TO_RUN, Verdict
+from reviewer_proxy.domain.verdict import (
+    APPROVAL,
+    CHECKS_ONLY,
+    NOTHING_TO_RUN,
+    OVERRIDE,
+    PERSON,
+    Verdict,
+)
 from reviewer_proxy.knowledge.feedback import DO_NOT_RETRY, feedback
 from reviewer_proxy.review.model import ModelReviewer
 
@@ -21,11 +28,16 @@ _UNAPPROVED = Verdict(
 
 class Chain:
     def __init__(
-        self, checks: Sequence[Reviewer], scorer: Scorer | None, model: ModelReviewer | None
+        self,
+        checks: Sequence[Reviewer],
+        scorer: Scorer | None,
+        model: ModelReviewer | None,
+        ask: Callable[[Draft, Context], str] | None = None,
     ) -> None:
         self._checks = checks
         self.scorer = scorer
         self._model = model
+        self._ask = ask
 
     async def review(self, draft: Draft, context: Context) -> Verdict:
         return await self.screen(draft, context) or await self.decide(draft, context)
@@ -34,6 +46,8 @@ class Chain:
         """The first objection of the checks."""
         if context.needs_approval and draft.calls and not context.approval:
             return _UNAPPROVED
+        if context.approval and context.approval.reviewer == OVERRIDE:
+            return None  # The checks would only object again to what a person has allowed.
         for check in self._checks:
             if verdict := await check.review(draft, context):
                 return verdict
@@ -42,7 +56,7 @@ class Chain:
     async def decide(self, draft: Draft, context: Context) -> Verdict:
         """The verdict on a draft that has passed the checks."""
         model, earlier = self.model_for([draft], context), context.approval
-        if earlier and (earlier.reviewer == "model" or not model):
+        if earlier and (earlier.reviewer in ("model", PERSON, OVERRIDE) or not model):
             return Verdict("approve", APPROVAL, earlier.risk)
         if self.scorer:
             ask = self.scorer.wave_through if model else self.scorer.review
@@ -51,6 +65,12 @@ class Chain:
         if model:
             return await model.review(draft, context)
         return CHECKS_ONLY if draft.calls else NOTHING_TO_RUN
+
+    def question(self, draft: Draft, verdict: Verdict, context: Context) -> str:
+        """What a person must be asked before a draft is released, or "". Nobody is asked twice."""
+        decider = (context.approval or verdict).reviewer
+        is_settled = decider in (PERSON, OVERRIDE) or verdict.reviewer == OVERRIDE
+        return self._ask(draft, context) if self._ask and not is_settled else ""
 
     def model_for(self, drafts: Sequence[Draft], context: Context) -> ModelReviewer | None:
         calls = (call for draft in drafts for call in draft.calls)

@@ -7,7 +7,7 @@ from itertools import groupby
 import structlog
 
 from reviewer_proxy.config.model import Config
-from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.reviewer import Context
@@ -18,7 +18,7 @@ from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.rule import Rule
 from reviewer_proxy.review.rule_expression import compile_names
 
-_ASK_A_PERSON = "A person must approve this. Do not retry; tell the user so."
+_NO_QUESTION = "A rule asks for a person's approval."
 
 
 class RulesCheck(Check):
@@ -29,6 +29,7 @@ class RulesCheck(Check):
         for sources, of_one_file in groupby(config.rules, key=lambda settings: settings.names):
             names = compile_names(sources)
             self._rules += [Rule(settings, names) for settings in of_one_file]
+        self._asking = [rule for rule in self._rules if rule.settings.ask_if]
         handlings = Handlings(config)
         for rule in self._rules:
             if not handlings.ever_applies("rules", rule.settings.tool):
@@ -58,7 +59,7 @@ class RulesCheck(Check):
     def objection(self, call: Call, before: tuple[Call, ...], context: Context) -> Verdict | None:
         first = None
         for rule in self._rules:
-            if not rule.covers_call(call) or (first and rule.settings.revise_if):
+            if not rule.covers_call(call) or (first and not rule.settings.deny_if):
                 continue  # Only a denial could outrank the objection at hand.
             if verdict := self._apply(rule, call, before, context, quietly=bool(first)):
                 if verdict.decision == "deny":
@@ -66,13 +67,26 @@ class RulesCheck(Check):
                 first = first or verdict
         return first
 
+    def question(self, draft: Draft, context: Context) -> str:
+        """The messages of the `ask_if` rules that match a draft which has passed this check."""
+        messages = (
+            rule.settings.message or _NO_QUESTION
+            for rule in self._asking
+            for position, call in enumerate(draft.calls)
+            if rule.covers_call(call)
+            and self.applies(call, context)
+            and _may_hold(rule, call, draft.calls[:position], context)
+        )
+        return " ".join(dict.fromkeys(messages)) if self._asking else ""
+
     def _apply(
         self, rule: Rule, call: Call, before: tuple[Call, ...], context: Context, *, quietly: bool
     ) -> Verdict | None:
         settings = rule.settings
         message = settings.message or "The operator's rules do not allow this call."
         try:
-            if not rule.holds(call, before, context):
+            # A person is asked last, and only about what all the others approve.
+            if not rule.holds(call, before, context) or settings.ask_if:
                 return None
         except BadInput as error:
             if not quietly:
@@ -82,5 +96,13 @@ class RulesCheck(Check):
             return self.revise(feedback(problem, about, settings.suggest))
         if settings.revise_if:
             return self.revise(feedback(message, CORRECT_OR_EXPLAIN, settings.suggest))
-        advice = _ASK_A_PERSON if settings.ask_if else DO_NOT_RETRY
-        return Verdict("deny", self.name, feedback=feedback(message, advice, settings.suggest))
+        return Verdict(
+            "deny", self.name, feedback=feedback(message, DO_NOT_RETRY, settings.suggest)
+        )
+
+
+def _may_hold(rule: Rule, call: Call, before: tuple[Call, ...], context: Context) -> bool:
+    try:
+        return rule.holds(call, before, context)
+    except BadInput:
+        return True

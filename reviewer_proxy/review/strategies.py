@@ -49,7 +49,8 @@ class Strategies:
         while draft := await source.next(verdicts[-1] if verdicts else None):
             # Asking twice about one draft would give the model a second chance to err.
             twins = (v for d, v in zip(drafts, verdicts, strict=True) if _same(d, draft))
-            verdicts.append(next(twins, None) or await self._chain.review(draft, context))
+            verdict = next(twins, None) or await self._chain.review(draft, context)
+            verdicts.append(await _allowance(draft, verdict, context) or verdict)
             drafts.append(draft)
             if not verdicts[-1].rejects:
                 break
@@ -76,6 +77,10 @@ class Strategies:
             verdicts[chosen[0]] = chosen[1]
         elif passed:
             verdicts[passed[0]] = await self._chain.decide(drafts[passed[0]], context)
+        for index, draft in enumerate(drafts):
+            if allowed := await _allowance(draft, verdicts[index], context):
+                verdicts[index] = allowed
+                return Ruling(allowed, index, tuple(drafts), tuple(verdicts))
         return _ruling(drafts, verdicts)
 
     async def _scorers_choice(
@@ -88,6 +93,12 @@ class Strategies:
         rivals = [drafts[index] for index in places]
         chosen = await self._chain.scorer.choose(rivals, len(drafts) - len(rivals), context)
         return chosen and (places[chosen[0]], chosen[1])
+
+
+async def _allowance(draft: Draft, verdict: Verdict | None, context: Context) -> Verdict | None:
+    if context.appeal and verdict and not verdict.approves:
+        return await context.appeal(draft)
+    return None
 
 
 def _same(one: Draft, other: Draft) -> bool:

@@ -5,39 +5,68 @@ common prefix so share all but the last of that prefix's chunks.
 """
 
 import hashlib
+import itertools
 from typing import Any
 
 import sqlalchemy as sa
 
+from reviewer_proxy.domain.credentials import mask
 from reviewer_proxy.domain.record import new_id
-from reviewer_proxy.store.tables import chunks
+from reviewer_proxy.store.tables import chunks, facts, reviews, sessions
 
 CHUNK_BYTES = 4096
+_LONGEST_SECRET = 8192
+_DELETED_AT_ONCE = 1000
 
 
 def split(data: bytes, stored: set[str], rows: dict[str, dict[str, Any]]) -> str:
     """Add the chunks that are not stored yet to `rows`, and return the key of the whole."""
-    view = memoryview(data)
-    running = hashlib.sha256()
-    key = ""
+    view, running = memoryview(data), hashlib.sha256()
+    key, masked = "", b""
     for start in range(0, len(data), CHUNK_BYTES):
-        piece = view[start : start + CHUNK_BYTES]
-        previous = key
-        if len(piece) == CHUNK_BYTES:
-            running.update(piece)
+        previous, end = key, start + CHUNK_BYTES
+        if end <= len(data):
+            running.update(view[start:end])
             key = running.hexdigest()[:40]
         else:
             key = new_id()  # No longer text shares it, and an ordered key is cheaper to index.
         if key not in stored and key not in rows:
-            rows[key] = {"key": key, "previous": previous or None, "data": bytes(piece)}
+            masked = masked or mask(data, max(0, start - _LONGEST_SECRET))
+            rows[key] = {"key": key, "previous": previous or None, "data": masked[start:end]}
     return key
 
 
 def join(connection: sa.Connection, key: str | None) -> bytes | None:
     if key is None:
         return None
+    return b"".join(connection.scalars(_JOINED, {"key": key}))
+
+
+def sweep(engine: sa.Engine) -> None:
+    """Delete the chunks that nothing uses, without keeping writers waiting.
+
+    Once the count of sweeps has risen, a writer stamps each chunk that it relies on with it.
+    """
+    with engine.begin() as connection:
+        count = sa.update(facts).values(sweep=facts.c.sweep + 1).returning(facts.c.sweep)
+        is_stale = chunks.c.sweep < connection.execute(count).scalar_one()
+    ends = (table.c[name] for table in (reviews, sessions) for name in ("messages", "tools"))
+    last = sa.union(*(sa.select(end.label("key")) for end in ends)).subquery()
+    used = sa.select(last.c.key).cte(recursive=True)
+    used = used.union(sa.select(chunks.c.previous).where(chunks.c.key == used.c.key))
+    with engine.connect() as connection:
+        unused = iter(connection.scalars(sa.except_(sa.select(chunks.c.key), used.select())).all())
+    while some := list(itertools.islice(unused, _DELETED_AT_ONCE)):
+        with engine.begin() as connection:
+            connection.execute(sa.delete(chunks).where(chunks.c.key.in_(some), is_stale))
+
+
+def _joined() -> sa.Select[bytes]:
     last = sa.select(chunks.c.previous, chunks.c.data, sa.literal(0).label("depth"))
-    chain = last.where(chunks.c.key == key).cte(recursive=True)
+    chain = last.where(chunks.c.key == sa.bindparam("key")).cte(recursive=True)
     earlier = sa.select(chunks.c.previous, chunks.c.data, chain.c.depth + 1)
     chain = chain.union_all(earlier.where(chunks.c.key == chain.c.previous))
-    return b"".join(connection.scalars(sa.select(chain.c.data).order_by(chain.c.depth.desc())))
+    return sa.select(chain.c.data).order_by(chain.c.depth.desc())
+
+
+_JOINED = _joined()

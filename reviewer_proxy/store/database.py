@@ -1,34 +1,59 @@
-"""Opens the SQLite file and brings it up to the current tables."""
+"""Opens SQLite or PostgreSQL, and brings it up to the current tables."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
+from sqlalchemy.dialects import postgresql, sqlite
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.config import serving
+from reviewer_proxy.domain.errors import SetupError, needing_extra
+
+#: The longest that serving waits for the database.
+PATIENCE_SECONDS = 10
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+_VERSIONS = sorted(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+_MIGRATION_LOCK = 0x72657670
+# libpq's own defaults would wait a quarter of an hour for a server that has vanished.
+_QUICK_TO_FAIL = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
 
 
-def open_database(path: Path) -> sa.Engine:
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), hide_parameters=True)
-    sa.event.listen(engine, "connect", _tune)
+def open_database(settings: serving.Store) -> sa.Engine:
     try:
-        if not path.exists():
-            path.touch(mode=0o600)  # It will hold conversations.
-        with engine.begin() as connection:
-            # The driver opens no transaction for DDL, and half a migration must not survive.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            settings = Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", "reviewer_proxy.store:migrations")
-            command.upgrade(settings, "head")
+        engine = _sqlite(settings.path) if settings.is_sqlite else _postgres(settings)
     except OSError as error:
-        raise SetupError(f"cannot open the store {path}: {error.strerror}") from None
+        raise SetupError(f"cannot open the store {settings.name}: {error.strerror}") from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise SetupError("store.url is not like postgresql://USER@HOST:PORT/DATABASE") from None
+    try:
+        _migrate(engine, settings)
     except sa.exc.DBAPIError as error:
-        raise SetupError(f"cannot open the store {path}: {error.orig}") from None
-    except CommandError:
-        raise SetupError(f"the store {path} was written by a newer reviewer-proxy") from None
+        engine.dispose()
+        raise SetupError(f"cannot open the store {settings.name}: {cause_of(error)}") from None
+    return engine
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    """One that can say what to do on a conflict, which both databases spell alike."""
+    return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+
+
+def cause_of(error: Exception) -> str:
+    """Only the first line, since PostgreSQL goes on to quote the row."""
+    return str(getattr(error, "orig", None) or type(error).__name__).partition("\n")[0]
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    if not path.exists():
+        path.touch(mode=0o600)  # It will hold conversations.
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        hide_parameters=True,
+        connect_args={"timeout": PATIENCE_SECONDS},
+    )
+    sa.event.listen(engine, "connect", _tune)
     return engine
 
 
@@ -36,3 +61,55 @@ def _tune(connection: Any, _: object) -> None:
     connection.execute("PRAGMA page_size = 16384")  # Fewer writes for large arguments.
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")  # Or erased bytes stay in the file.
+
+
+def _postgres(settings: serving.Store) -> sa.Engine:
+    url = sa.make_url(settings.url)
+    with needing_extra("postgres"):
+        engine = sa.create_engine(
+            url.update_query_dict(_QUICK_TO_FAIL).update_query_dict(url.query),
+            hide_parameters=True,
+            pool_pre_ping=True,
+        )
+    sa.event.listen(engine, "connect", partial(_enter, settings.schema_name))
+    return engine
+
+
+def _enter(schema: str | None, connection: Any, _: object) -> None:
+    if schema:
+        connection.execute(f'SET search_path TO "{schema}"')
+    if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
+        connection.execute("SET synchronous_commit TO on")  # A write runs once its record is safe.
+    connection.commit()
+
+
+def _migrate(engine: sa.Engine, settings: serving.Store) -> None:
+    with engine.begin() as connection:
+        version = _version(connection)
+        if version == _VERSIONS[-1]:
+            return
+        if version and version not in _VERSIONS:
+            raise SetupError(
+                f"the store {settings.name} was written by a newer reviewer-proxy; upgrade this one"
+            )
+        from alembic import command  # Slow to import, and seldom needed.
+        from alembic.config import Config
+
+        # One process at a time, and half a migration must not survive.
+        if settings.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            schema = settings.schema_name
+            if schema and not sa.inspect(connection).has_schema(schema):
+                connection.execute(sa.schema.CreateSchema(schema))
+        alembic = Config(attributes={"connection": connection})
+        alembic.set_main_option("script_location", "reviewer_proxy.store:migrations")
+        command.upgrade(alembic, "head")
+
+
+def _version(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

@@ -1,43 +1,85 @@
-"""Deletes a user's traces, and whatever was learned from them alone."""
+"""Deletes a user's traces and what was learned from them alone, and records past their time."""
 
 import contextlib
 import sqlite3
+import time
 from pathlib import Path
-from typing import NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
+from reviewer_proxy.domain.record import first_id_at
+from reviewer_proxy.store import chunks
 from reviewer_proxy.store import tables as t
+from reviewer_proxy.store.activity import DAY, HOUR, MINUTE
+from reviewer_proxy.store.decisions import note_deed
 from reviewer_proxy.store.shelf import note_change
 
+_DELETED_AT_ONCE = 1000
 
-class Erased(NamedTuple):
+
+class Erased(msgspec.Struct, frozen=True):
     reviews: int
     traces: int
     #: Memories, skills, wiki entries and other learned texts.
     learned: int
 
 
-def erase(engine: sa.Engine, user: str) -> Erased:
-    with engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")  # Or the bytes stay in the file.
+def erase(engine: sa.Engine, answers: Path, user: str, author: str) -> Erased:
+    with engine.begin() as connection:
         erased = Erased(
             _erase_records(connection, user),
             connection.execute(sa.delete(t.traces).filter_by(owner=user)).rowcount,
             _erase_learned(connection, user),
         )
         note_change(connection, "erasure")
-        connection.commit()
-        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-    if (kept := answers_folder(engine) / "answers.db").exists():  # They may quote the user.
-        with contextlib.closing(sqlite3.connect(kept)) as answers:
-            answers.executescript("PRAGMA secure_delete = ON; DELETE FROM answers")
+        note_deed(connection, author, "erased", f"a user with {erased.reviews} reviews")
+    _sweep(engine)
+    if (kept := answers / "answers.db").exists():  # They may quote the user.
+        with contextlib.closing(sqlite3.connect(kept)) as database:
+            database.executescript("PRAGMA secure_delete = ON; DELETE FROM answers")
     return erased
 
 
-def answers_folder(engine: sa.Engine) -> Path:
-    """Where learners keep their models' answers, unless they are told another place."""
-    return Path(f"{engine.url.database}.answers")
+def expire(engine: sa.Engine, keep_days: float | None) -> int:
+    """Returns how many reviews went. A session goes whole, since its rules need all of it."""
+    now = time.time()
+    cutoff = now - keep_days * DAY if keep_days else 0
+    with engine.begin() as connection:
+        connection.execute(sa.delete(t.claims).where(t.claims.c.until < now - HOUR))
+        for grain, since in ((MINUTE, now - DAY), (HOUR, now - 8 * DAY), (DAY, cutoff - DAY)):
+            old = t.activity.c.grain == grain, t.activity.c.start < int(since)
+            connection.execute(sa.delete(t.activity).where(*old))
+    if not keep_days:
+        return 0
+
+    first, later = first_id_at(cutoff), t.reviews.alias()
+    goes_on = sa.exists().where(later.c.session == t.reviews.c.session, later.c.id >= first)
+    old_ones = sa.select(t.reviews.c.id).where(t.reviews.c.id < first, ~goes_on)
+    count, last = 0, ""
+    while True:
+        with engine.begin() as connection:
+            some = old_ones.where(t.reviews.c.id > last).order_by("id").limit(_DELETED_AT_ONCE)
+            if not (ids := connection.scalars(some).all()):
+                break
+            count, last = count + _delete_reviews(connection, t.reviews.c.id.in_(ids)), ids[-1]
+    with engine.begin() as connection:
+        unused = ~sa.exists().where(t.reviews.c.session == t.sessions.c.id)
+        idle = connection.execute(
+            sa.delete(t.sessions).where(t.sessions.c.revision < first, unused)
+        )
+        orphaned = ~sa.exists().where(t.reviews.c.session == t.outcomes.c.session)
+        connection.execute(sa.delete(t.outcomes).where(orphaned))
+    if count or idle.rowcount:
+        _sweep(engine)
+    return count
+
+
+def _sweep(engine: sa.Engine) -> None:
+    chunks.sweep(engine)
+    if engine.dialect.name == "sqlite":  # Or the bytes stay in its log.
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _erase_records(connection: sa.Connection, user: str) -> int:
@@ -45,24 +87,22 @@ def _erase_records(connection: sa.Connection, user: str) -> int:
     named = sa.union(
         sa.select(t.reviews.c.session).filter_by(user=user),
         sa.select(t.outcomes.c.session).filter_by(user=user),
-        sa.select(sa.literal(user)),  # A session with no user goes by its own name.
+        sa.select(t.sessions.c.id).filter_by(user=user),
     )
-    theirs = t.reviews.c.session.in_(named) | (t.reviews.c.user == user)
-    for table in (t.results, t.labels):
-        ids = sa.select(t.reviews.c.id).where(theirs)
-        connection.execute(sa.delete(table).where(table.c.review_id.in_(ids)))
-    sessions = [{"id": each} for each in connection.scalars(named) if each]
-    count = connection.execute(sa.delete(t.reviews).where(theirs)).rowcount
-    for column in (t.sessions.c.id, t.outcomes.c.session) if sessions else ():
+    # A session with no user goes by its own name.
+    sessions = [{"id": each} for each in (user, *connection.scalars(named)) if each]
+    count = _delete_reviews(connection, t.reviews.c.session.in_(named))
+    count += _delete_reviews(connection, (t.reviews.c.user == user) | (t.reviews.c.session == user))
+    for column in (t.sessions.c.id, t.outcomes.c.session):
         connection.execute(sa.delete(column.table).where(column == sa.bindparam("id")), sessions)
-
-    ends = (table.c[name] for table in (t.reviews, t.sessions) for name in ("messages", "tools"))
-    last = sa.union(*(sa.select(end.label("key")) for end in ends)).subquery()
-    used = sa.select(last.c.key).cte(recursive=True)
-    used = used.union(sa.select(t.chunks.c.previous).where(t.chunks.c.key == used.c.key))
-    kept = sa.select(used.c.key).where(used.c.key.is_not(None))
-    connection.execute(sa.delete(t.chunks).where(t.chunks.c.key.not_in(kept)))
     return count
+
+
+def _delete_reviews(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:
+    for table in t.OF_A_REVIEW:
+        ids = sa.select(t.reviews.c.id).where(which)
+        connection.execute(sa.delete(table).where(table.c.review_id.in_(ids)))
+    return connection.execute(sa.delete(t.reviews).where(which)).rowcount
 
 
 def _erase_learned(connection: sa.Connection, user: str) -> int:

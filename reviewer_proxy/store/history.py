@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from reviewer_proxy.domain.record import Label, Result, Review
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.documents import read_review
-from reviewer_proxy.store.records import labels_of, results_of
+from reviewer_proxy.store.reading import labels_of, results_of
 from reviewer_proxy.store.tables import labels, outcomes, reviews
 
 
@@ -39,13 +39,14 @@ def entries(engine: sa.Engine) -> Iterator[Entry]:
         sa.select(reviews.c.document, reviews.c.messages, reviews.c.tools, is_labelled, *said)
         .outerjoin(outcomes, outcomes.c.session == reviews.c.session)
         .order_by(reviews.c.session, reviews.c.id)
+        .execution_options(yield_per=200)
     )
     with engine.connect() as connection:
         for document, messages, tools, has_labels, *aftermath in connection.execute(query):
             review = read_review(document)
             yield Entry(
                 review,
-                results_of(connection, reviews.c.id == review.id) if review.session else [],
+                results_of(connection, review.id) if review.session else [],
                 labels_of(connection, review.id) if has_labels else [],
                 Aftermath(*aftermath),
                 partial(_texts, engine, messages, tools),
@@ -63,7 +64,7 @@ def live_credits(engine: sa.Engine) -> dict[str, list[int]]:
     """For each lesson: how many labelled rejections made with it were right, and wrong."""
     credits: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     query = (
-        sa.select(reviews.c.document, sa.func.max(labels.c.correct))
+        sa.select(reviews.c.document, sa.func.max(sa.cast(labels.c.correct, sa.Integer)))
         .join(labels, (labels.c.review_id == reviews.c.id) & (labels.c.candidate == 0))
         .where(reviews.c.first_rejected)
         .group_by(reviews.c.id)

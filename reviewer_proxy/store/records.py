@@ -1,176 +1,164 @@
-"""The store as the rest of the program sees it."""
+"""The store as serving sees it."""
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
+from reviewer_proxy.config import serving
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.domain.credentials import mask, mask_text
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.figures import Report
 from reviewer_proxy.domain.record import Label, Result, Review
-from reviewer_proxy.store import chunks
-from reviewer_proxy.store.database import open_database
-from reviewer_proxy.store.documents import read_review, review_fields
-from reviewer_proxy.store.erasure import Erased, erase
-from reviewer_proxy.store.reports import read_reports
+from reviewer_proxy.store import tables
+from reviewer_proxy.store.activity import Sums
+from reviewer_proxy.store.company import Company
+from reviewer_proxy.store.database import PATIENCE_SECONDS, open_database
+from reviewer_proxy.store.documents import review_row
+from reviewer_proxy.store.reading import Known, News, label_row, local_key, news_of
 from reviewer_proxy.store.shelf import Shelf
-from reviewer_proxy.store.tables import labels, outcomes, results, reviews, sessions
 from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
-
-# Built once, since every new session runs them.
-_NAMED = sa.bindparam("session", type_=sa.Text)
-_SESSION = sa.select(sessions).where(sessions.c.id == _NAMED)
-_SESSION_REVIEWS = (
-    sa.select(reviews.c.document).where(reviews.c.session == _NAMED).order_by(reviews.c.id)
-)
-
-
-class Record(msgspec.Struct, frozen=True):
-    review: Review
-    results: list[Result]
-    labels: list[Label]
-    messages: bytes | None
-    tools: bytes | None
-
-
-class StoredSession(msgspec.Struct, frozen=True):
-    reviews: list[Review]
-    results: list[Result]
-    messages: bytes | None = None
-    tools: bytes | None = None
-    whole: bool = True
+_P = ParamSpec("_P")
 
 
 class Store:
     """Each `add_` reaches the disk within a second, or by the end of the next `sync`."""
 
-    def __init__(self, path: Path) -> None:
-        self._engine = open_database(path)
-        self._writer = Writer(self._engine)
-        self.shelf = Shelf(self._engine)
+    def __init__(self, settings: serving.Store) -> None:
+        self.settings = settings
+        self.engine = open_database(settings)
+        self.shelf = Shelf(self.engine)
+        self.sums = Sums()
+        with self.engine.connect() as connection:
+            self.secret = local_key(connection)
+        self._company = Company(settings)
+        self._writer = Writer(self.engine)
+        # Its own threads, so that no agent waits behind an operator's export.
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="store")
 
-    def add_review(self, review: Review, transcript: Transcript, catalogue: Catalogue) -> None:
-        first = review.verdicts[0] if review.verdicts else None
-        row = {
-            "id": review.id,
-            "session": review.session,
-            "user": review.user,
-            "retry_of": review.retry_of,
-            "mode": review.mode,
-            "decision": review.verdict and review.verdict.decision,
-            "choice": review.choice,
-            "first_rejected": bool(first and first.rejects),
-            "unchanged": review.unchanged,
-            "document": msgspec.json.encode(review_fields(review)),
-        }
-        self._writer.add(
-            reviews, row, review.session, messages=transcript.source, tools=catalogue.source
-        )
-
-    def add_result(self, result: Result, session: str | None) -> None:
-        document = msgspec.json.encode(result)
-        row = {"review_id": result.review_id, "position": result.position, "document": document}
-        self._writer.add(results, row, session)
-
-    def add_label(self, label: Label) -> None:
-        self._writer.add(labels, msgspec.structs.asdict(label) | {"created_at": time.time()})
-
-    def add_session(self, session: str, transcript: Transcript, catalogue: Catalogue) -> None:
-        row = {"id": session, "whole": transcript.whole}
-        self._writer.add(sessions, row, session, messages=transcript.source, tools=catalogue.source)
-
-    def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
-        row = {"session": session, "user": user, "passed": passed, "feedback": said}
-        self._writer.add(outcomes, row)
-
-    async def erase(self, user: str) -> Erased:
-        await self.sync()
-        try:
-            return await asyncio.to_thread(erase, self._engine, user)
-        except sa.exc.DBAPIError as error:
-            raise Unavailable("the store cannot be written") from error
-
-    async def sync(self) -> None:
-        await self._writer.sync()
+    @property
+    def is_shared(self) -> bool:
+        """Whether another process may have changed what this one remembers."""
+        return bool(self._company)
 
     @property
     def is_behind(self) -> bool:
         return self._writer.is_behind
+
+    @property
+    def is_failing(self) -> bool:
+        return self._writer.is_failing
+
+    def add_review(self, review: Review, transcript: Transcript, catalogue: Catalogue) -> None:
+        texts = {"messages": transcript.source, "tools": catalogue.source}
+        self._writer.add(tables.reviews, review_row(review), review.session, **texts)
+
+    def add_result(self, result: Result, session: str | None) -> None:
+        document = msgspec.json.encode(result)
+        if result.outcome.text or result.outcome.receipt:
+            document = mask(document)
+        row = {"review_id": result.review_id, "position": result.position, "document": document}
+        self._writer.add(tables.results, row, session)
+
+    def add_label(self, label: Label) -> None:
+        self._writer.add(tables.labels, label_row(label))
+
+    def add_session(
+        self,
+        session: str,
+        user: str | None,
+        revision: str,
+        transcript: Transcript,
+        catalogue: Catalogue,
+    ) -> None:
+        row = {"id": session, "user": user, "revision": revision, "whole": transcript.whole}
+        texts = {"messages": transcript.source, "tools": catalogue.source}
+        self._writer.add(tables.sessions, row, session, **texts)
+
+    def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
+        row = {"session": session, "user": user, "passed": passed, "feedback": mask_text(said)}
+        self._writer.add(tables.outcomes, row)
+
+    def add_sums(self) -> None:
+        for row in () if self.is_behind else self.sums.take():
+            self._writer.add(tables.activity, row)
+
+    async def sync(self) -> None:
+        await self._writer.sync()
+
+    async def share(self) -> None:
+        """Let other processes see what was added, before the agent can turn to one of them."""
+        if self.is_shared and not self.is_failing:
+            with contextlib.suppress(Unavailable):
+                await self.sync()
 
     async def make_room(self) -> None:
         """Hold the caller back while unwritten records pile up."""
         if self.is_behind:
             await self.sync()
 
-    async def record(self, review_id: str) -> Record | None:
-        await self.sync()
-        return await self._read(lambda connection: _record(connection, review_id))
-
-    async def session(self, session: str) -> StoredSession:
-        if self._writer.holds_rows_of(session):
+    async def news(self, session: str, known: Known) -> News:
+        if self._writer.holds_rows_of(session) and not self.is_failing:
             await self.sync()
-        return await self._read(lambda connection: _session(connection, session))
+        if self.is_failing and (self.is_shared or self._writer.holds_rows_of(session)):
+            raise Unavailable("the store cannot be written")
+        return await self.ask(news_of, session, known)
 
-    async def reports(self) -> list[Report]:
-        with contextlib.suppress(Unavailable):
+    async def ask(
+        self,
+        query: Callable[Concatenate[sa.Connection, _P], _T],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
+        """One short transaction, for which an agent waits. Raises Unavailable."""
+        work = self._threads.submit(lambda: self._transact(query, *args, **kwargs))
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await asyncio.wrap_future(work)
+        except TimeoutError:
+            raise Unavailable("the store gave no answer in time") from None
+
+    async def work(
+        self,
+        query: Callable[Concatenate[sa.Connection, _P], _T],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
+        """One transaction of any length, which sees all that was added. Raises Unavailable."""
+        return await self.call(lambda: self._transact(query, *args, **kwargs))
+
+    async def call(self, work: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """As `work`, for what opens its own transactions."""
+        self.add_sums()
+        with contextlib.suppress(Unavailable):  # A full disk can still be read.
             await self.sync()
-        return await self._read(read_reports)
+        try:
+            return await asyncio.to_thread(work, *args, **kwargs)
+        except sa.exc.SQLAlchemyError as error:
+            raise Unavailable("the store cannot be used") from error
 
     async def aclose(self) -> None:
+        self.add_sums()
         await self._writer.close()
-        self._engine.dispose()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.engine.dispose()
+        self._company.leave()
 
-    async def _read(self, query: Callable[[sa.Connection], _T]) -> _T:
-        def run() -> _T:
-            with self._engine.connect() as connection:
-                return query(connection)
-
+    def _transact(
+        self,
+        query: Callable[Concatenate[sa.Connection, _P], _T],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> _T:
         try:
-            return await asyncio.to_thread(run)
-        except sa.exc.DBAPIError as error:
-            raise Unavailable("the store cannot be read") from error
-
-
-def _record(connection: sa.Connection, review_id: str) -> Record | None:
-    row = connection.execute(sa.select(reviews).where(reviews.c.id == review_id)).first()
-    if row is None:
-        return None
-    return Record(
-        review=read_review(row.document),
-        labels=labels_of(connection, review_id),
-        results=results_of(connection, reviews.c.id == review_id),
-        messages=chunks.join(connection, row.messages),
-        tools=chunks.join(connection, row.tools),
-    )
-
-
-def _session(connection: sa.Connection, session: str) -> StoredSession:
-    named = {"session": session}
-    past = [read_review(document) for document in connection.scalars(_SESSION_REVIEWS, named)]
-    outcomes = results_of(connection, reviews.c.session == session) if past else []
-    row = connection.execute(_SESSION, named).first()
-    if row is None:
-        return StoredSession(past, outcomes)
-    messages, tools = chunks.join(connection, row.messages), chunks.join(connection, row.tools)
-    return StoredSession(past, outcomes, messages, tools, row.whole)
-
-
-def labels_of(connection: sa.Connection, review_id: str) -> list[Label]:
-    fields = (labels.c[name] for name in Label.__struct_fields__)
-    labelled = connection.execute(sa.select(*fields).where(labels.c.review_id == review_id))
-    return [Label(*each) for each in labelled]
-
-
-def results_of(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Result]:
-    query = sa.select(results.c.document).join(reviews, reviews.c.id == results.c.review_id)
-    documents = connection.scalars(query.where(which).order_by(*results.primary_key))
-    return [msgspec.json.decode(document, type=Result) for document in documents]
+            with self.engine.begin() as connection:
+                return query(connection, *args, **kwargs)
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            raise Unavailable("the store cannot be used") from error

@@ -1,13 +1,16 @@
 """Groups the labelled turns, so that the figures always follow from what is stored now."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, get_args
 
 import sqlalchemy as sa
 
 from reviewer_proxy.domain.figures import Report, Tally, report
-from reviewer_proxy.domain.record import Source
+from reviewer_proxy.domain.record import Source, first_id_at
 from reviewer_proxy.domain.reviewer import Mode
+from reviewer_proxy.store.activity import DAY, turns_by_mode
 from reviewer_proxy.store.tables import labels, reviews
 
 _first, _retry = reviews.alias("first"), reviews.alias("retry")
@@ -30,7 +33,7 @@ _TALLY = (
     _first_label.c.weight,
 )
 _TALLIES = (
-    sa.select(*_TALLY, sa.func.count())
+    sa.select(_first.c.tool, *_TALLY, sa.func.count())
     .select_from(_first_label)
     # An outer join, so that the planner starts from the few labels and not the many reviews.
     .outerjoin(_first, (_first.c.id == _first_label.c.review_id) & _opens_turn)
@@ -42,18 +45,29 @@ _TALLIES = (
         & (_released_label.c.source == _first_label.c.source),
     )
     .where(_first_label.c.candidate == 0)
-    .group_by(*_TALLY)
+    .group_by(_first.c.tool, *_TALLY)
 )
-_TURNS = sa.select(_first.c.mode, sa.func.count()).where(_opens_turn).group_by(_first.c.mode)
+
+#: By source and mode, and then by tool.
+Tallies = dict[tuple[Source, Mode], dict[str, list[Tally]]]
+
+
+def read_tallies(connection: sa.Connection, sources: Sequence[Source], since: float = 0) -> Tallies:
+    wanted = _first_label.c.source.in_(sources), _first_label.c.review_id >= first_id_at(since)
+    tallies: Tallies = defaultdict(lambda: defaultdict(list))
+    fields: list[Any]
+    for tool, source, mode, *fields in connection.execute(_TALLIES.where(*wanted)):
+        if mode:
+            tallies[source, mode][tool].append(Tally(*fields))
+    return tallies
 
 
 def read_reports(connection: sa.Connection) -> list[Report]:
-    tallies: dict[tuple[Source, Mode], list[Tally]] = defaultdict(list)
-    fields: list[Any]
-    for source, mode, *fields in connection.execute(_TALLIES):
-        if mode:
-            tallies[source, mode].append(Tally(*fields))
-    turns = dict(connection.execute(_TURNS).all())
+    tallies = read_tallies(connection, get_args(Source))
+    turns = turns_by_mode(connection, DAY, 0)
     for mode in turns:
-        tallies.setdefault(("human", mode), [])  # Shows a coverage of 0 before the first label.
-    return [report(source, mode, rows, turns[mode]) for (source, mode), rows in tallies.items()]
+        tallies.setdefault(("human", mode), {})  # Shows a coverage of 0 before the first label.
+    return [
+        report(source, mode, chain(*by_tool.values()), turns.get(mode, 0))
+        for (source, mode), by_tool in tallies.items()
+    ]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.errors import Conflict, NotFound
 from reviewer_proxy.domain.learning import SHIPPED, Attempt, Learned
+from reviewer_proxy.store.database import insert
 from reviewer_proxy.store.tables import attempts, bundles, changes, provenance, texts, wiki
 
 _KEYS_PER_QUERY = 500
@@ -47,7 +47,7 @@ class Shelf:
             return proposed[-1] if proposed else SHIPPED
         found = {version for version in (SHIPPED, *proposed) if version.startswith(name.lower())}
         if len(found) != 1:
-            raise SetupError(f"{len(found)} bundles match `{name}`; `bundles list` shows them all")
+            raise NotFound(f"{len(found)} bundles match `{name}`; `bundles list` shows them all")
         return found.pop()
 
     def files(self, version: str) -> dict[str, str]:
@@ -75,8 +75,8 @@ class Shelf:
         with self._engine.begin() as connection:
             _add_texts(connection, new)
             row = {"version": attempt.version, "manifest": manifest}
-            connection.execute(insert(bundles).on_conflict_do_nothing(), row)
-            connection.execute(insert(attempts), {"document": msgspec.json.encode(attempt)})
+            connection.execute(insert(connection, bundles).on_conflict_do_nothing(), row)
+            connection.execute(sa.insert(attempts), {"document": msgspec.json.encode(attempt)})
 
     def promote(self, version: str) -> None:
         with self._engine.begin() as connection:
@@ -87,7 +87,7 @@ class Shelf:
         with self._engine.begin() as connection:
             promoted, _ = _history(connection)
             if len(promoted) == 1:
-                raise SetupError("no promotion is left to roll back")
+                raise Conflict("no promotion is left to roll back")
             note_change(connection, "rollback", promoted[-2])
         return promoted[-2]
 
@@ -101,12 +101,12 @@ class Shelf:
         with self._engine.begin() as connection:
             _add_texts(connection, (entry for _, entry in entries))
             for page, entry in entries:
-                connection.execute(insert(wiki), {"page": page, "key": _key(entry.text)})
+                connection.execute(sa.insert(wiki), {"page": page, "key": _key(entry.text)})
 
 
 def note_change(connection: sa.Connection, kind: str, version: str = "") -> None:
     row = {"kind": kind, "version": version, "created_at": time.time()}
-    connection.execute(insert(changes), row)
+    connection.execute(sa.insert(changes), row)
 
 
 def _history(connection: sa.Connection) -> tuple[list[str], int]:
@@ -116,7 +116,8 @@ def _history(connection: sa.Connection) -> tuple[list[str], int]:
         if row.kind == "promotion":
             promoted.append(row.version)
         elif row.kind == "rollback":
-            promoted.pop()
+            # Two operators who roll back at the same moment undo one promotion.
+            promoted = promoted[:-1] if promoted[-2:-1] == [row.version] else promoted
         else:
             erasures += 1
     return promoted, erasures
@@ -125,9 +126,11 @@ def _history(connection: sa.Connection) -> tuple[list[str], int]:
 def _add_texts(connection: sa.Connection, new: Iterable[Learned]) -> None:
     for text, owners in new:
         key = _key(text)
-        connection.execute(insert(texts).on_conflict_do_nothing(), {"key": key, "text": text})
+        connection.execute(
+            insert(connection, texts).on_conflict_do_nothing(), {"key": key, "text": text}
+        )
         if rows := [{"key": key, "owner": owner} for owner in owners]:
-            connection.execute(insert(provenance).on_conflict_do_nothing(), rows)
+            connection.execute(insert(connection, provenance).on_conflict_do_nothing(), rows)
 
 
 def _key(text: str) -> str:

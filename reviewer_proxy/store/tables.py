@@ -1,133 +1,239 @@
 """The current tables. Any change here needs a migration beside it."""
 
+from typing import Any
+
 import sqlalchemy as sa
+
+
+class _WithoutNul(sa.TypeDecorator[str]):
+    """PostgreSQL refuses that character, and one refused row would hold up all the others."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd")
+
+
+Text = sa.Text().with_variant(_WithoutNul(), "postgresql")
+#: Of a review: that some draft was held back. It is spelt out, so that it finds its index.
+TROUBLED = sa.text("(first_rejected OR decision <> 'approve')")
 
 metadata = sa.MetaData()
 
-# The columns are what queries need; `document` holds the whole review as JSON.
+
+def _partial(name: str, column: str, where: sa.TextClause | None = None) -> sa.Index:
+    where = sa.text(f'"{column}" IS NOT NULL') if where is None else where
+    return sa.Index(name, column, sqlite_where=where, postgresql_where=where)
+
+
+def _key(name: str, kind: Any = Text, **more: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, **more)
+
+
+def _required(name: str, kind: Any = Text, **more: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **more)
+
+
+# The columns are what queries need. `document` holds the whole review as JSON, and comes last
+# because SQLite reads through it to reach what follows.
 reviews = sa.Table(
     "reviews",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("session", sa.Text),
-    sa.Column("retry_of", sa.Text),
-    sa.Column("mode", sa.Text, nullable=False),
-    sa.Column("decision", sa.Text),
+    _key("id"),
+    sa.Column("session", Text),
+    sa.Column("user", Text),
+    sa.Column("retry_of", Text),
+    _required("mode"),
+    sa.Column("decision", Text),
     sa.Column("choice", sa.Integer),
-    sa.Column("first_rejected", sa.Boolean, nullable=False),
-    sa.Column("unchanged", sa.Boolean, nullable=False),
-    sa.Column("messages", sa.Text),
-    sa.Column("tools", sa.Text),
-    sa.Column("document", sa.LargeBinary, nullable=False),
-    sa.Column("user", sa.Text),
-    sa.Index("reviews_user", "user", sqlite_where=sa.text('"user" IS NOT NULL')),
-    sa.Index("reviews_session", "session", sqlite_where=sa.text("session IS NOT NULL")),
-    sa.Index("reviews_retry_of", "retry_of", sqlite_where=sa.text("retry_of IS NOT NULL")),
-    sa.Index("reviews_turns", "mode", "decision", "retry_of"),
+    _required("first_rejected", sa.Boolean),
+    _required("unchanged", sa.Boolean),
+    _required("tool", server_default=""),
+    sa.Column("reviewer", Text),
+    sa.Column("risk", sa.Float),
+    _required("summary", server_default=""),
+    sa.Column("messages", Text),
+    sa.Column("tools", Text),
+    _required("document", sa.LargeBinary),
+    _partial("reviews_user", "user"),
+    _partial("reviews_session", "session"),
+    _partial("reviews_retry_of", "retry_of"),
+    _partial("reviews_troubled", "id", TROUBLED),
+    sa.Index("reviews_tool", "tool", "id"),
 )
 
 results = sa.Table(
     "results",
     metadata,
-    sa.Column("review_id", sa.Text, primary_key=True),
-    sa.Column("position", sa.Integer, primary_key=True),
-    sa.Column("document", sa.LargeBinary, nullable=False),
+    _key("review_id"),
+    _key("position", sa.Integer),
+    _required("document", sa.LargeBinary),
 )
 
 labels = sa.Table(
     "labels",
     metadata,
-    sa.Column("review_id", sa.Text, primary_key=True),
-    sa.Column("candidate", sa.Integer, primary_key=True),
-    sa.Column("source", sa.Text, primary_key=True),
-    sa.Column("correct", sa.Boolean, nullable=False),
-    sa.Column("weight", sa.Float, nullable=False),
-    sa.Column("note", sa.Text, nullable=False),
-    sa.Column("created_at", sa.Float, nullable=False),
+    _key("review_id"),
+    _key("candidate", sa.Integer),
+    _key("source"),
+    _required("correct", sa.Boolean),
+    _required("weight", sa.Float),
+    _required("note"),
+    _required("created_at", sa.Float),
+    _required("author", server_default=""),
+    sa.Index("labels_source", "source", "candidate", "review_id", "correct", "weight"),
 )
 
+# `revision` is an id, made afresh with each change.
 sessions = sa.Table(
     "sessions",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("messages", sa.Text),
-    sa.Column("tools", sa.Text),
-    sa.Column("whole", sa.Boolean, nullable=False),
+    _key("id"),
+    sa.Column("messages", Text),
+    sa.Column("tools", Text),
+    _required("whole", sa.Boolean),
+    sa.Column("user", Text),
+    _required("revision", server_default="0"),
 )
 
-# Every `messages` and `tools` column holds the key of a text's last chunk.
+# Every `messages` and `tools` column holds the key of a text's last chunk. `sweep` is the number
+# of sweeps that had begun when the chunk was last needed.
 chunks = sa.Table(
     "chunks",
     metadata,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("previous", sa.Text),
-    sa.Column("data", sa.LargeBinary, nullable=False),
+    _key("key"),
+    sa.Column("previous", Text),
+    _required("data", sa.LargeBinary),
+    _required("sweep", sa.Integer, server_default="0"),
+)
+
+# One row. `secret` is the key that `reviewer-proxy console` gives out, and `drawn_to` the last
+# review that a sample for annotation was drawn from.
+facts = sa.Table(
+    "facts",
+    metadata,
+    _key("secret"),
+    _required("sweep", sa.Integer),
+    _required("drawn_to"),
+)
+
+# Sums by the minute, the hour and the day, so that no page has to count reviews.
+activity = sa.Table(
+    "activity",
+    metadata,
+    _key("grain", sa.Integer),
+    _key("start", sa.BigInteger),
+    _key("measure"),
+    _key("tool"),
+    _key("mode"),
+    _required("value", sa.Float),
+    sqlite_with_rowid=False,
+)
+
+# What only one process may have: a model door's approval, or a session's turn to write.
+claims = sa.Table(
+    "claims", metadata, _key("key"), _required("holder"), _required("until", sa.Float)
+)
+
+holds = sa.Table(
+    "holds",
+    metadata,
+    _key("review_id"),
+    _required("candidate", sa.Integer),
+    _required("question"),
+    _required("until", sa.Float, index=True),
+    _required("state"),
+    _required("author"),
+    _required("note"),
+)
+
+allowances = sa.Table(
+    "allowances",
+    metadata,
+    _key("seal"),
+    _required("review_id", index=True),
+    _required("candidate", sa.Integer),
+    _required("until", sa.Float),
+    _required("author"),
+    sa.Column("used_by", Text),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    _key("id"),
+    _required("author"),
+    _required("action"),
+    _required("subject"),
+)
+
+# A trace to annotate: a session as far as this review. `document` is the settled annotation.
+items = sa.Table(
+    "items",
+    metadata,
+    _key("review_id"),
+    _required("place"),
+    _required("stratum"),
+    _required("weight", sa.Float),
+    _required("passes", sa.Integer),
+    _required("state"),
+    _required("gold", sa.Boolean),
+    sa.Column("document", sa.LargeBinary),
+)
+
+annotations = sa.Table(
+    "annotations",
+    metadata,
+    _key("review_id"),
+    _key("author"),
+    _required("made"),
+    _required("document", sa.LargeBinary),
 )
 
 # What is said of a session afterwards, through the API.
 outcomes = sa.Table(
     "outcomes",
     metadata,
-    sa.Column("session", sa.Text, primary_key=True),
-    sa.Column("user", sa.Text),
+    _key("session"),
+    sa.Column("user", Text),
     sa.Column("passed", sa.Boolean),
-    sa.Column("feedback", sa.Text, nullable=False),
+    _required("feedback"),
 )
 
 # `document` is a line of a case or episode file, compressed. The key is its hash.
 traces = sa.Table(
     "traces",
     metadata,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("owner", sa.Text, nullable=False, index=True),
-    sa.Column("group", sa.Text, nullable=False),
-    sa.Column("document", sa.LargeBinary, nullable=False),
+    _key("key"),
+    _required("owner", index=True),
+    _required("group"),
+    _required("document", sa.LargeBinary),
 )
 
 # A bundle names its learned files by their keys in `texts`. A text that was erased is skipped.
-bundles = sa.Table(
-    "bundles",
-    metadata,
-    sa.Column("version", sa.Text, primary_key=True),
-    sa.Column("manifest", sa.LargeBinary, nullable=False),
-)
+bundles = sa.Table("bundles", metadata, _key("version"), _required("manifest", sa.LargeBinary))
 
-texts = sa.Table(
-    "texts",
-    metadata,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("text", sa.Text, nullable=False),
-)
+texts = sa.Table("texts", metadata, _key("key"), _required("text"))
 
 # Whose traces each text was learned from. It is erased with the last of them.
-provenance = sa.Table(
-    "provenance",
-    metadata,
-    sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("owner", sa.Text, primary_key=True, index=True),
-)
+provenance = sa.Table("provenance", metadata, _key("key"), _key("owner", index=True))
 
 attempts = sa.Table(
-    "attempts",
-    metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("document", sa.LargeBinary, nullable=False),
+    "attempts", metadata, _key("number", sa.Integer), _required("document", sa.LargeBinary)
 )
 
 # Each row changes what is in force: a promotion, a rollback or an erasure.
 changes = sa.Table(
     "changes",
     metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("version", sa.Text, nullable=False),
-    sa.Column("created_at", sa.Float, nullable=False),
+    _key("number", sa.Integer),
+    _required("kind"),
+    _required("version"),
+    _required("created_at", sa.Float),
 )
 
-wiki = sa.Table(
-    "wiki",
-    metadata,
-    sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("page", sa.Text, nullable=False),
-    sa.Column("key", sa.Text, nullable=False),
-)
+wiki = sa.Table("wiki", metadata, _key("number", sa.Integer), _required("page"), _required("key"))
+
+#: Those whose rows belong to a review, and go with it.
+OF_A_REVIEW = (results, labels, holds, allowances, items, annotations)

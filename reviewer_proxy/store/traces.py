@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects.sqlite import insert
 
+from reviewer_proxy.domain.credentials import mask
+from reviewer_proxy.store.database import insert
 from reviewer_proxy.store.tables import traces
 
 _ROWS_PER_COMMIT = 200
@@ -20,14 +21,18 @@ def add_traces(engine: sa.Engine, lines: Iterable[tuple[dict[str, Any], str]]) -
     rows, added = itertools.starmap(_row, lines), 0
     while some := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
         with engine.begin() as connection:
-            added += connection.execute(insert(traces).on_conflict_do_nothing(), some).rowcount
+            new = insert(connection, traces).on_conflict_do_nothing().returning(traces.c.key)
+            added += len(connection.execute(new, some).all())
     return added
 
 
 def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
     """The key and the line of each trace whose group is wanted."""
     with engine.connect() as connection:
-        for row in connection.execute(sa.select(traces).order_by(traces.c.key)):
+        for row in connection.execute(
+            sa.select(traces).order_by(traces.c.key),
+            execution_options={"yield_per": _ROWS_PER_COMMIT},
+        ):
             if wanted(row.group):
                 yield row.key, zlib.decompress(row.document)
 
@@ -35,6 +40,6 @@ def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple
 def _row(line: dict[str, Any], group: str) -> dict[str, Any]:
     key = hashlib.sha256(msgspec.json.encode(line, order="sorted")).hexdigest()[:32]
     user = None if line.get("user") is None else str(line["user"])
-    document = zlib.compress(msgspec.json.encode(line), 1)
+    document = zlib.compress(mask(msgspec.json.encode(line)), 1)
     owner, group = user or group or key, group or key
     return {"key": key, "owner": owner, "group": group, "document": document}

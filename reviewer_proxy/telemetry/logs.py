@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 import structlog
 
-from reviewer_proxy.config.model import Log
+from reviewer_proxy.config.serving import DEFAULT_TENANT, Log
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
+from reviewer_proxy.telemetry.tracing import trace_headers
 
 
 def configure_logs(settings: Log) -> None:
@@ -29,8 +30,9 @@ def configure_logs(settings: Log) -> None:
 
 
 class EventLog:
-    def __init__(self, settings: Log) -> None:
-        self._log = structlog.get_logger().bind()
+    def __init__(self, settings: Log, tenant: str) -> None:
+        named = {} if tenant == DEFAULT_TENANT else {"tenant": tenant}
+        self._log = structlog.get_logger().bind(**named)
         self._arguments = settings.arguments
 
     def observe(self, event: Event) -> None:
@@ -46,6 +48,7 @@ class EventLog:
                 reviewer=event.verdict.reviewer,
                 round=review.round,
                 ms=round(review.seconds * 1000, 2),
+                **trace_headers(),
                 **(_details(event) if self._arguments else {}),
             )
         elif isinstance(event, ModelAsked) and event.failure:

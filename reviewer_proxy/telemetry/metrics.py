@@ -1,8 +1,10 @@
 """Prometheus counters and histograms. Every label value comes from the config or the code."""
 
+import os
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from reviewer_proxy.telemetry.events import (
     Answered,
@@ -14,14 +16,35 @@ from reviewer_proxy.telemetry.events import (
 )
 
 NAMESPACE = "reviewer_proxy"
+#: Names the folder in which workers keep their counts, so that any of them can give the sum.
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
+        self.registry = self._own = CollectorRegistry()
+        if SHARED_FOLDER in os.environ:
+            self.registry = CollectorRegistry()
+            MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
+        else:
+            ProcessCollector(registry=self.registry)
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
-        ProcessCollector(registry=self.registry)
+        self.refusals = Counter(
+            "refusals",
+            "Requests turned away at the entrance.",
+            ["status"],
+            NAMESPACE,
+            registry=self._own,
+        )
+        self.reloads = Counter(
+            "reloads", "Reloads of the config.", ["result"], NAMESPACE, registry=self._own
+        )
+        # A series that is born at 1 shows no increase, and so would raise no alert.
+        for result in ("ok", "failed"):
+            self.reloads.labels(result)
+        for status in (401, 403, 429):
+            self.refusals.labels(status)
         self._decisions = self._counter(
             "decisions", "Reviews by their decision.", "tool", "reviewer", "decision", "mode"
         )
@@ -50,42 +73,43 @@ class Metrics:
             "added_seconds", "Wait that the proxy added for the agent.", _SECONDS, "door"
         )
 
-    def observe(self, event: Event) -> None:
+    def observe(self, tenant: str, event: Event) -> None:
+        series = self._series
         match event:
             case Reviewed(review, verdict, tool):
-                self._series(
-                    self._decisions, tool, verdict.reviewer, verdict.decision, review.mode
-                ).inc()
-                self._review.observe(review.seconds)
+                labels = tool, verdict.reviewer, verdict.decision, review.mode
+                series(self._decisions, tenant, *labels).inc()
+                series(self._review, tenant).observe(review.seconds)
                 for each in review.verdicts:
                     if each and each.reviewer == "repeats":
-                        self._repeats.labels(tool).inc()
+                        series(self._repeats, tenant, tool).inc()
                 if verdict.decision != "unavailable":
-                    self._rounds.observe(review.round)
+                    series(self._rounds, tenant).observe(review.round)
                 elif review.choice is not None and review.mode == "enforce":
-                    self._unreviewed.labels(tool).inc()
+                    series(self._unreviewed, tenant, tool).inc()
             case Answered(door, seconds):
-                self._series(self._added, door).observe(seconds)
+                series(self._added, tenant, door).observe(seconds)
             case Forwarded(backend, result):
-                self._series(self._calls, backend, result.outcome.state).inc()
-                self._series(self._backend, backend).observe(result.seconds)
+                series(self._calls, tenant, backend, result.outcome.state).inc()
+                series(self._backend, tenant, backend).observe(result.seconds)
             case Inspected(tool, receipt, shown, recovered):
                 if receipt and receipt.cause != "error":
-                    self._violations.labels(tool, receipt.cause).inc()
+                    series(self._violations, tenant, tool, receipt.cause).inc()
                 if receipt and shown:
-                    self._receipts.labels(tool, receipt.cause).inc()
+                    series(self._receipts, tenant, tool, receipt.cause).inc()
                 if recovered:
-                    self._recoveries.labels(tool).inc()
+                    series(self._recoveries, tenant, tool).inc()
             case ModelAsked(role, failure):
-                self._requests.labels(role, "failed" if failure else "ok").inc()
-                self._tokens.labels(role, "input").inc(event.input_tokens)
-                self._tokens.labels(role, "cached_input").inc(event.cached_tokens)
-                self._tokens.labels(role, "output").inc(event.output_tokens)
+                series(self._requests, tenant, role, "failed" if failure else "ok").inc()
+                series(self._tokens, tenant, role, "input").inc(event.input_tokens)
+                series(self._tokens, tenant, role, "cached_input").inc(event.cached_tokens)
+                series(self._tokens, tenant, role, "output").inc(event.output_tokens)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, NAMESPACE, registry=self.registry)
+        return Counter(name, meaning, ("tenant", *labels), NAMESPACE, registry=self._own)
 
     def _histogram(
         self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str
     ) -> Histogram:
-        return Histogram(name, meaning, labels, NAMESPACE, registry=self.registry, buckets=buckets)
+        labels = ("tenant", *labels)
+        return Histogram(name, meaning, labels, NAMESPACE, registry=self._own, buckets=buckets)

@@ -7,6 +7,7 @@ from anthropic.types import Message
 
 from reviewer_proxy.config.model import Model
 from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.telemetry.tracing import trace_headers
 from reviewer_proxy.upstream import completion
 from reviewer_proxy.upstream.completion import Completion, Prompt, Refused
 
@@ -40,7 +41,11 @@ class AnthropicProvider:
             wanted = {"format": {"type": "json_schema", "schema": schema}}
             options = options | {"output_config": options.get("output_config", {}) | wanted}
         try:
-            return _read(await self._client.messages.create(**body, extra_body=options))
+            return _read(
+                await self._client.messages.create(
+                    **body, extra_body=options, extra_headers=trace_headers()
+                )
+            )
         except anthropic.APIStatusError as error:
             raise Refused(error.status_code, error.response.text) from None
         except anthropic.APIConnectionError:

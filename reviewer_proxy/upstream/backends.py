@@ -1,6 +1,8 @@
 """Sends requests to tool backends and model providers: once, unchanged, and nowhere else."""
 
+import os
 from pathlib import Path
+from string import Template
 
 import aiohttp
 from multidict import CIMultiDict, MultiMapping
@@ -60,6 +62,10 @@ class Backend:
         self._refuses_redirects = isinstance(settings, model.McpServer)
         self.requires_approval = isinstance(settings, model.Backend) and settings.require_approval
         self.receipts_in_body = isinstance(settings, model.Backend) and settings.receipts == "body"
+        self._credentials = {
+            header: from_environment(value, f"{name}.credentials.{header}")
+            for header, value in settings.credentials.items()
+        }
         self._client = client
         self._timeout = aiohttp.ClientTimeout(
             total=None, sock_connect=_CONNECT_SECONDS, sock_read=settings.timeout
@@ -69,6 +75,7 @@ class Backend:
         self, request: HttpRequest, review_id: str, *, decompress: bool = False
     ) -> aiohttp.ClientResponse:
         headers = end_to_end(request.headers, _NOT_FORWARDED)
+        headers.update(self._credentials)
         if review_id:
             headers[REVIEW_ID_HEADER] = review_id
         target = self.url + request.path + (request.query and f"?{request.query}")
@@ -95,6 +102,19 @@ class Backend:
     def broke_off(self, error: Exception) -> BackendError:
         message = f"The backend `{self.name}` gave no complete answer. The call may have run."
         return BackendError(message, 504 if isinstance(error, TimeoutError) else 502, UNKNOWN)
+
+
+def from_environment(template: str, setting: str) -> str:
+    variables = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+    try:
+        filled = Template(template).substitute(variables)
+    except KeyError as error:
+        raise SetupError(f"{setting}: the variable {error.args[0]} is not set") from None
+    except ValueError:
+        raise SetupError(f"{setting}: write a variable as ${{NAME}}, and a dollar as $$") from None
+    if not filled.isprintable():
+        raise SetupError(f"{setting}: the value has a line break or another control character")
+    return filled
 
 
 def end_to_end(headers: MultiMapping[str], dropped: set[str] = HOP_BY_HOP) -> CIMultiDict[str]:

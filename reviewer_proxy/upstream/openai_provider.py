@@ -6,6 +6,7 @@ import openai
 
 from reviewer_proxy.config.model import Model
 from reviewer_proxy.domain.errors import Unavailable
+from reviewer_proxy.telemetry.tracing import trace_headers
 from reviewer_proxy.upstream import completion
 from reviewer_proxy.upstream.chat_completions import read_reply, request_body
 from reviewer_proxy.upstream.completion import Completion, Prompt, Refused
@@ -26,7 +27,9 @@ class OpenAIProvider:
 
     async def post(self, body: dict[str, Any]) -> bytes:
         try:
-            return await self._client.post("/chat/completions", body=body, cast_to=bytes)
+            return await self._client.post(
+                "/chat/completions", body=body, cast_to=bytes, options={"headers": trace_headers()}
+            )
         except openai.APIStatusError as error:
             raise Refused(error.status_code, error.response.text) from None
         except openai.APIConnectionError:

@@ -1,0 +1,78 @@
+"""The overview, the reviews, held calls and the audit trail."""
+
+from aiohttp import web
+
+from reviewer_proxy.admin import shapes
+from reviewer_proxy.admin.office import FOLLOWING
+from reviewer_proxy.console.charts import charts
+from reviewer_proxy.console.page import ROOT, Page, redirect
+from reviewer_proxy.doors.responses import json_response
+from reviewer_proxy.knowledge.lessons import lessons_in
+from reviewer_proxy.oversight.overview import Scope
+from reviewer_proxy.oversight.search import Search
+from reviewer_proxy.oversight.trail import trail_of
+from reviewer_proxy.store.reading import records_named
+
+_HELD_SHOWN = 50
+
+
+async def overview(page: Page) -> web.Response:
+    if page.office.operator.role == "annotator":
+        return redirect(f"{ROOT}/annotation")
+    found = await page.office.overview(page.query(Scope))
+    return await page.show("overview", overview=found, charts=charts(found))
+
+
+async def search(page: Page) -> web.Response:
+    asked = page.query(Search)
+    return await page.show("reviews", asked=asked, page=await page.office.search(asked))
+
+
+async def review(page: Page) -> web.Response:
+    office, review_id = page.office, page.part("id")
+    office.operator.need("inspect")
+    trail = await office.store.work(trail_of, review_id, FOLLOWING)
+    reviews = {record.review.id: record.review for record in trail.records}
+    used = {lesson for each in reviews.values() for lesson in each.lessons}
+    learned = office.adviser.reviewers.current.bundle.learned
+    files = {path: text for path, text in learned.items() if any(name in path for name in used)}
+    return await page.show(
+        "review",
+        focus=reviews[review_id],
+        trail=trail,
+        decided=await office.decisions(list(reviews)),
+        lessons={each.id: each.text for each in lessons_in(files)},
+    )
+
+
+async def record(page: Page) -> web.Response:
+    found = await page.office.record(page.part("id"))
+    return json_response(found, headers={"X-Content-Type-Options": "nosniff"})
+
+
+async def label(page: Page) -> web.Response:
+    await page.office.label(await page.form(shapes.NewLabel))
+    return page.back()
+
+
+async def allow(page: Page) -> web.Response:
+    await page.office.allow(page.part("id"), await page.form(shapes.NewAllowance))
+    return page.back()
+
+
+async def held(page: Page) -> web.Response:
+    holds = {hold.review_id: hold for hold in (await page.office.holds())[:_HELD_SHOWN]}
+    records = await page.office.store.work(records_named, list(holds))
+    return await page.show(
+        "held", waiting=[(holds[each.review.id], each.review) for each in records]
+    )
+
+
+async def answer(page: Page) -> web.Response:
+    await page.office.answer_hold(page.part("id"), await page.form(shapes.HoldAnswer))
+    return page.back()
+
+
+async def audit(page: Page) -> web.Response:
+    asked = page.query(shapes.Paging)
+    return await page.show("audit", deeds=await page.office.audit(asked), limit=asked.limit)

@@ -1,0 +1,124 @@
+"""`/console`: its routes, signing in, and errors as pages."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+from aiohttp import web
+
+from reviewer_proxy.admin.reception import SIGNED_IN_SECONDS, Reception
+from reviewer_proxy.console import annotation, bundles, reviews
+from reviewer_proxy.console.page import ROOT, Page, read_form, redirect, render
+from reviewer_proxy.domain.errors import BadInput, Conflict, NotFound, Unavailable
+
+View = Callable[[Page], Awaitable[web.Response]]
+
+_VIEWS: dict[str, View] = {
+    "GET ": reviews.overview,
+    "GET /": reviews.overview,
+    "GET /reviews": reviews.search,
+    "GET /reviews/{id}": reviews.review,
+    "GET /reviews/{id}/record": reviews.record,
+    "POST /reviews/{id}/allow": reviews.allow,
+    "POST /labels": reviews.label,
+    "GET /held": reviews.held,
+    "POST /held/{id}": reviews.answer,
+    "GET /audit": reviews.audit,
+    "GET /annotation": annotation.dashboard,
+    "POST /annotation/draws": annotation.draw,
+    "POST /annotation/traces": annotation.add_trace,
+    "GET /annotation/next": annotation.take_next,
+    "GET /annotation/{id}": annotation.annotate,
+    "POST /annotation/{id}": annotation.annotate,
+    "GET /annotation/{id}/adjudication": annotation.adjudicate,
+    "POST /annotation/{id}/adjudication": annotation.adjudicate,
+    "POST /annotation/{id}/gold": annotation.set_gold,
+    "GET /exports/{dataset}": annotation.export,
+    "GET /bundles": bundles.listing,
+    "POST /bundles/rollback": bundles.roll_back,
+    "GET /bundles/{version}": bundles.bundle,
+    "POST /bundles/{version}/promote": bundles.promote,
+    "POST /memories/{id}/retire": bundles.retire,
+    "GET /wiki": bundles.wiki,
+}
+_STATUSES = {BadInput: 400, NotFound: 404, Conflict: 409, Unavailable: 503}
+_SIGN_IN = f"{ROOT}/sign-in"
+
+
+class Console(msgspec.Struct, frozen=True):
+    reception: Reception
+
+    def routes(self) -> list[web.AbstractRouteDef]:
+        views = ((route.split(" "), view) for route, view in _VIEWS.items())
+        return [
+            web.get("/", self._home),
+            web.static(f"{ROOT}/static", Path(__file__).with_name("static")),
+            web.get(_SIGN_IN, self._sign_in),
+            web.post(_SIGN_IN, self._sign_in),
+            web.post(f"{ROOT}/sign-out", self._sign_out),
+            *(
+                web.route(verb, ROOT + path, partial(self._show, view))
+                for (verb, path), view in views
+            ),
+        ]
+
+    async def _home(self, request: web.Request) -> web.Response:
+        return redirect(ROOT)
+
+    async def _show(self, view: View, request: web.Request) -> web.Response:
+        operator = None
+        try:
+            operator = self.reception.admit(request, request.cookies.get(_cookie(request), ""))
+            return await view(Page(request, self.reception.office(operator)))
+        except web.HTTPUnauthorized:
+            back = request.path_qs if request.method == "GET" else ROOT
+            return redirect(f"{_SIGN_IN}?{urlencode({'back': back})}")
+        except web.HTTPError as error:
+            status, problem = error.status, error.text
+        except (BadInput, NotFound, Conflict, Unavailable) as error:
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            problem = str(error)
+        return render("error", status, operator=operator, problem=problem)
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        self.reception.guard(request)
+        shown: dict[str, Any] = {
+            "back": request.query.get("back", ROOT),
+            "has_keys": bool(self.reception.config.keys),
+        }
+        if request.method != "POST":
+            return render("sign_in", problem="", **shown)
+        form = await read_form(request)
+        try:
+            ticket = self.reception.ticket_for(form.get("key", "").strip(), form.get("name", ""))
+        except web.HTTPError as error:
+            return render("sign_in", error.status, problem=error.text, **shown)
+        except BadInput as error:
+            return render("sign_in", 400, problem=str(error), **shown)
+        response = redirect(request.query.get("back", ROOT))
+        admin_url = self.reception.config.server.admin_url or ""
+        response.set_cookie(
+            _cookie(request),
+            ticket,
+            max_age=SIGNED_IN_SECONDS,
+            path=ROOT,
+            httponly=True,
+            samesite="Lax",
+            secure=request.secure or admin_url.startswith("https"),
+        )
+        return response
+
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        self.reception.guard(request)
+        response = redirect(_SIGN_IN)
+        response.del_cookie(_cookie(request), path=ROOT)
+        return response
+
+
+def _cookie(request: web.Request) -> str:
+    """Cookies know no ports, and two proxies on one machine must not sign each other out."""
+    port = request.host.rpartition(":")[2]
+    return f"reviewer_proxy_{port if port.isdecimal() else ''}"

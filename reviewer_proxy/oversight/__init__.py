@@ -1,0 +1,1 @@
+"""What people do with the records: find, read, annotate and export them. These calls block."""

@@ -1,0 +1,72 @@
+"""Sums of what the proxy did, by the minute, the hour and the day."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from reviewer_proxy.domain.reviewer import Mode
+from reviewer_proxy.store.tables import activity
+from reviewer_proxy.telemetry.events import Answered, Event, ModelAsked, Reviewed
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+#: A review's decision, but `corrected` where a later draft was approved in place of the first.
+DECISIONS = ("approve", "corrected", "revise", "deny", "unavailable")
+# Agents choose tools' names, and must not be able to fill the table.
+_MOST_TOOLS = 200
+
+
+class Sums:
+    """What has happened since the last `take`."""
+
+    def __init__(self) -> None:
+        self._sums: defaultdict[tuple[str, str, str], float] = defaultdict(float)
+        self._tools: set[str] = set()
+
+    def observe(self, event: Event) -> None:
+        sums = self._sums
+        if type(event) is Reviewed:
+            review, decision, tool = event.review, event.verdict.decision, event.review.tool
+            if len(self._tools) < _MOST_TOOLS:
+                self._tools.add(tool)
+            tool = tool if tool in self._tools else event.tool
+            is_corrected = decision == "approve" and review.first_rejected
+            sums["corrected" if is_corrected else decision, tool, review.mode] += 1
+            # An outage is not a verdict, so it opens no turn.
+            sums["turns", "", review.mode] += decision != "unavailable" and not review.retry_of
+        elif type(event) is Answered:
+            sums["answers", "", ""] += 1
+            sums["added_seconds", "", ""] += event.added_seconds
+        elif type(event) is ModelAsked:
+            sums["input_tokens", event.role, ""] += event.input_tokens
+            sums["output_tokens", event.role, ""] += event.output_tokens
+
+    def take(self) -> Iterator[dict[str, Any]]:
+        sums, now = self._sums, int(time.time())
+        self._sums = defaultdict(float)
+        for (measure, tool, mode), value in sums.items():
+            for grain in (MINUTE, HOUR, DAY):
+                when = {"grain": grain, "start": now - now % grain}
+                yield when | {"measure": measure, "tool": tool, "mode": mode, "value": value}
+
+
+def sums_by(
+    connection: sa.Connection, grain: int, since: float, *columns: str, **only: list[str]
+) -> dict[tuple[Any, ...], float]:
+    keys = [activity.c[name] for name in columns]
+    query = sa.select(*keys, sa.func.sum(activity.c.value)).group_by(*keys)
+    query = query.where(activity.c.grain == grain, activity.c.start > int(since) - grain)
+    query = query.where(*(activity.c[name].in_(values) for name, values in only.items()))
+    return {tuple(key): value or 0 for *key, value in connection.execute(query)}
+
+
+def turns_by_mode(connection: sa.Connection, grain: int, since: float) -> dict[Mode, int]:
+    sums = sums_by(connection, grain, since, "mode", measure=["turns"])
+    return {mode: int(count) for (mode,), count in sums.items()}
+
+
+def tokens_today(connection: sa.Connection, roles: list[str]) -> int:
+    measures = ["input_tokens", "output_tokens"]
+    return int(sums_by(connection, DAY, time.time(), measure=measures, tool=roles)[()])
