@@ -64,6 +64,7 @@ async def play(episode, session, proxy, http, backend, counts):
         if label["correct"] is not None:
             which = {"review_id": response.headers["X-Reviewer-Review-Id"], "source": "dataset"}
             await http.post(f"{proxy.admin}/v1/labels", json=which | {"correct": label["correct"]})
+    await http.put(f"{proxy.agents}/v1/sessions/{session}", json={"messages": messages})
     outcome = {"session": session, "passed": episode["passed"]}
     await http.post(f"{proxy.admin}/v1/outcomes", json=outcome)
 

@@ -52,11 +52,11 @@ def start(port, *command, **environment):
 
 
 @contextlib.contextmanager
-def start_proxy(settings):
+def start_proxy(settings, admin_port=0):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.toml")
-        config.write_text(f"[server]\nport = {port}\nadmin_port = 0\n{settings}")
+        config.write_text(f"[server]\nport = {port}\nadmin_port = {admin_port}\n{settings}")
         with start(port, *MODULE, "reviewer_proxy", "serve", "--config", config) as server:
             yield server
 

@@ -13,6 +13,12 @@ tool = "refund"
 deny_if = "args.amount > 500"
 message = "Refunds over 500 need a manager."
 """
+ASK_RULE = """
+[[rules]]
+tool = "refund"
+ask_if = "args.amount > 100"
+message = "A person checks large refunds."
+"""
 
 
 class Reply(NamedTuple):
@@ -75,10 +81,22 @@ class Proxy:
     async def is_ready(self):
         return (await self.send("GET", "/readyz")).status == 200
 
-    async def admin(self, method, path, name=None, **body):
-        """With the store's own key."""
-        key = self.running.reception.tenancies["default"].adviser.store.secret
-        headers = {"Authorization": f"Bearer {key}"} | ({"X-Reviewer-Name": name} if name else {})
+    @property
+    def key(self):
+        """The store's own."""
+        return self.running.reception.tenancies["default"].adviser.store.secret
+
+    async def held(self):
+        """Waits for a call to be held, and returns its review's id."""
+
+        async def waiting():
+            return (await self.admin("GET", "/v1/holds")).json
+
+        return (await eventually(waiting))[0]["review_id"]
+
+    async def admin(self, method, path, by=None, key=None, **body):
+        key = key or self.key
+        headers = {"Authorization": f"Bearer {key}"} | ({"X-Reviewer-Name": by} if by else {})
         return await self.send(method, path, headers=headers, admin=True, json=body or None)
 
     async def samples(self):

@@ -80,11 +80,11 @@ async def second_model():
 
 @pytest.fixture
 def write_config(tmp_path, backend, store_url):
-    def write(text="", *, shop="", server="", store="", url=None):
+    def write(text="", *, shop="", server="", store_at=store_url, url=None):
         path = tmp_path / "config.toml"
         path.write_text(
             f"{text}\n[server]\nport = 0\nadmin_port = 0\n{server}\n"
-            f'[store]\nurl = "{store_url}"\n{store}\n'
+            f'[store]\nurl = "{store_at}"\n'
             f'[tools.shop]\nurl = "{url or backend.url}"\n{shop}\n'
         )
         return path

@@ -65,4 +65,5 @@ def _chart(
 def _round_up(value: float) -> float:
     """To a number whose half is round too."""
     scale = 10.0 ** math.floor(math.log10(value or 1))
-    return next(step * scale for step in (2, 4, 6, 8, 10) if step * scale >= value)
+    steps = (2, 4, 6, 8, 10) if scale == 1 else (1.2, 1.6, 2, 3, 4, 6, 8, 10)
+    return next(step * scale for step in steps if step * scale >= value)

@@ -142,8 +142,10 @@ class Adviser(msgspec.Struct, kw_only=True):
         self, review: Review, proposal: Proposal, context: Context, handling: Handling
     ) -> Review:
         assert review.choice is not None
-        self._record(replace(review, verdict=None, choice=None), context)
         asked = time.perf_counter()
+        if context.appeal and (allowed := await context.appeal(review.drafts[review.choice])):
+            return _answered(review, allowed, asked)
+        self._record(replace(review, verdict=None, choice=None), context)
         patience = proposal.patience and proposal.patience - (asked - proposal.received)
         try:
             verdict = await self.people.ask(review, review.choice, patience)

@@ -12,7 +12,7 @@ from reviewer_proxy.domain.outcome import is_rejection
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.reading import Record, record_of, records_named
-from reviewer_proxy.store.tables import reviews
+from reviewer_proxy.store.tables import reviews, sessions
 from reviewer_proxy.wire.chat import read_transcript
 
 MOST_REVIEWS = 100
@@ -56,6 +56,7 @@ class Trail(NamedTuple):
             yield from (each for some in said[told:heard] for each in some)
             yield record
             told = heard
+        yield from (each for some in said[told:] for each in some)
 
     def changes(self, review: Review, candidate: int) -> list[Change]:
         """From the draft that this one followed, in its review or in its turn."""
@@ -101,8 +102,12 @@ def trail_of(connection: sa.Connection, review_id: str, following: int = 0) -> T
         earlier = [*connection.scalars(before.limit(preceding + 1))]
         later = [*connection.scalars(after.limit(following + 1))]
         records = records_named(connection, earlier[:preceding] + later[:following])
-    last = next((record for record in reversed(records) if record.messages), None)
-    messages = chunks.join(connection, last.messages if last else None)
+    keys = [record.messages for record in records]
+    if session and not later:  # What was supplied since shows how the conversation ended.
+        last_id = records[-1].review.id
+        since = sa.select(sessions.c.messages).where(sessions.c.revision > last_id)
+        keys.append(connection.scalar(since.filter_by(id=session)))
+    messages = chunks.join(connection, next(filter(None, reversed(keys)), None))
     transcript = read_transcript(messages) if messages else NO_TRANSCRIPT
     return Trail(
         records, transcript, len(earlier) > MOST_REVIEWS - following, len(later) > following
