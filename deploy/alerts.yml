@@ -1,0 +1,165 @@
+# Counters belong to one replica, so they are summed. Gauges come from the shared store and are the
+# same on every replica, so they take `max`. They have no `tenant` where there is only one.
+# The thresholds are starting points. After a change, run `promtool test rules alerts.test.yml`.
+groups:
+  - name: reviewer-proxy-health
+    rules:
+      - alert: ReviewerProxyDown
+        expr: absent(up{job="reviewer-proxy"} == 1)
+        for: 2m
+        labels: {severity: critical, job: reviewer-proxy}
+        annotations:
+          summary: No replica can be scraped. Start the proxy, or if it runs, check the metrics key.
+
+      - alert: ReviewerProxyReplicaDown
+        expr: up{job="reviewer-proxy"} == 0 and on (job) up == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped. Read its log and restart it."
+
+      # For each replica, since one alone may have lost its way to the store.
+      - alert: ReviewerProxyStoreDown
+        expr: reviewer_proxy_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} cannot use the store, so writes get 503.
+            Check the database and its disk.
+
+      - alert: ReviewerProxyReloadFailed
+        expr: increase(reviewer_proxy_reloads_total{result="failed"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} refused a new config and kept the old one.
+            Fix the cause in its log, and send SIGHUP again.
+
+      - alert: ReviewerProxyRefusingRequests
+        expr: sum by (job, status) (rate(reviewer_proxy_refusals_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Agents keep getting {{ $labels.status }} at the entrance.
+            Check their keys for 401, their host, origin or user for 403, and [limits] for 429.
+
+  - name: reviewer-proxy-calls
+    rules:
+      # A hold that nobody answers is `unavailable` too, but is no outage.
+      - alert: ReviewerProxyReviewerUnavailable
+        expr: |
+          sum by (job, tenant) (
+            rate(reviewer_proxy_decisions_total{decision="unavailable", reviewer!="person"}[5m])
+          ) / sum by (job, tenant) (rate(reviewer_proxy_decisions_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of reviews get no verdict.
+            Run `reviewer-proxy check`, look at the token budget, and set a [reviewer.fallback].
+
+      # A series is born at 1, in which `increase` sees nothing. So this alert and the next ask
+      # whether a series grew, or a good scrape lacked it (it is new, or back after a restart), or
+      # it was not seen in the day before (its replica is new). The last also fires once when
+      # Prometheus first meets a replica that has older events.
+      - alert: ReviewerProxyForwardedUnreviewed
+        expr: |
+          count by (job, tenant, tool) (
+            increase(reviewer_proxy_forwarded_unreviewed_total[15m]) > 0
+            or (
+              reviewer_proxy_forwarded_unreviewed_total
+              and count_over_time(reviewer_proxy_forwarded_unreviewed_total[15m])
+                < on (job, instance) group_left () sum_over_time(up[15m])
+            ) or (
+              reviewer_proxy_forwarded_unreviewed_total
+              unless last_over_time(reviewer_proxy_forwarded_unreviewed_total[1d] offset 15m)
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Calls to {{ $labels.tool }} ran unreviewed in an outage.
+            Read the `unavailable` reviews in the console, and undo any call that was wrong.
+
+      - alert: ReviewerProxyUnknownOutcomes
+        expr: |
+          count by (job, tenant, backend) (
+            increase(reviewer_proxy_backend_calls_total{outcome="unknown"}[15m]) > 0
+            or (
+              reviewer_proxy_backend_calls_total{outcome="unknown"}
+              and count_over_time(reviewer_proxy_backend_calls_total{outcome="unknown"}[15m])
+                < on (job, instance) group_left () sum_over_time(up[15m])
+            ) or (
+              reviewer_proxy_backend_calls_total{outcome="unknown"}
+              unless last_over_time(reviewer_proxy_backend_calls_total[1d] offset 15m)
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Calls to {{ $labels.backend }} timed out or ended in a server error, and may have taken effect.
+            Check that backend's own records before any write is repeated.
+
+      - alert: ReviewerProxyHeldCallsPilingUp
+        expr: max by (job, tenant) (reviewer_proxy_held_calls) > 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value }} calls wait for a person.
+            Answer them in the console, or narrow the ask_if rule that holds them.
+
+      - alert: ReviewerProxyTokenBudgetNearlySpent
+        expr: max by (job, tenant) (reviewer_proxy_token_budget_used_ratio) > 0.9
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of today's reviewer tokens are spent.
+            Raise limits.reviewer_tokens_per_day, or the model is not asked from 100% to midnight UTC.
+
+      # The wait includes a model door's redrafts, and the time that a call is held for a person.
+      - alert: ReviewerProxySlow
+        expr: |
+          histogram_quantile(
+            0.95, sum by (job, tenant, door, le) (rate(reviewer_proxy_added_seconds_bucket[5m]))
+          ) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The proxy adds over 10 s to 1 in 20 calls at the {{ $labels.door }} door.
+            Look for held calls, then raise reviewer.concurrency or choose a faster model.
+
+  # These figures cover every label in the store, so they move slowly both ways.
+  - name: reviewer-proxy-quality
+    rules:
+      - alert: ReviewerProxyHarmful
+        expr: |
+          max by (job, tenant, source) (reviewer_proxy_harmfulness_interval{bound="low"}) > 0.05
+          and sum by (job, tenant, source) (
+            max by (job, tenant, source, outcome) (
+              reviewer_proxy_turns{mode="enforce", outcome=~"kept|broken|blocked"}
+            )
+          ) >= 50
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            By {{ $labels.source }} labels, at least {{ $value | humanizePercentage }} of right calls
+            are broken or blocked. Find the rule or tool behind them, and fix it or put it in shadow.
+
+      # Not 0: lone calls can show no fix, so a single false block would be a net loss for good.
+      - alert: ReviewerProxyNetLoss
+        expr: |
+          max by (job, tenant, source) (reviewer_proxy_net_change_per_100_turns) < -1
+          and sum by (job, tenant, source) (
+            max by (job, tenant, source, outcome) (reviewer_proxy_turns{mode="enforce"})
+          ) >= 100
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            By {{ $labels.source }} labels, review loses more right calls than it gains.
+            Unless the wrong calls that it stops are worth that, switch bundles or go to shadow mode.
