@@ -1,6 +1,7 @@
 """What an agent proposes: calls, and the drafts that hold them."""
 
 import hashlib
+import unicodedata
 from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -88,7 +89,7 @@ class Draft(msgspec.Struct, frozen=True):
 @lru_cache(maxsize=1024)
 def canonical_name(name: str) -> str:
     """A tool's name, less the differences that common routers ignore."""
-    folded = name.casefold().strip().rstrip(". ")
+    folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(". ")
     stem, _, suffix = folded.rpartition(".")
     return stem if stem and suffix in ("json", "xml", "html", "js", "txt") else folded
 

@@ -45,8 +45,12 @@ class Adviser(msgspec.Struct, kw_only=True):
 
     async def advise(self, proposal: Proposal) -> Review:
         review = await self.review(proposal)
-        self.emit(Answered(proposal.door, time.perf_counter() - proposal.received))
+        self.note_answer(proposal, review)
         return review
+
+    def note_answer(self, proposal: Proposal, review: Review) -> None:
+        waited = time.perf_counter() - proposal.received
+        self.emit(Answered(proposal.door, waited - review.held_seconds))
 
     async def review(self, proposal: Proposal) -> Review:
         """In shadow mode this returns at once, and the verdict follows in the background."""

@@ -16,7 +16,7 @@ from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.sessions import Confirm
 from reviewer_proxy.flows.watch import Watch, may_write
 from reviewer_proxy.outcomes.monitor import Monitor
-from reviewer_proxy.telemetry.events import Answered, Forwarded, Inspected
+from reviewer_proxy.telemetry.events import Forwarded, Inspected
 
 
 class Release(NamedTuple):
@@ -51,7 +51,7 @@ class Executor(msgspec.Struct, frozen=True):
             proposal = await with_approval(proposal, proposal.session, self.adviser.store)
         review = await self.adviser.review(proposal)
         if review.released is None:
-            self._answered(proposal)
+            self.adviser.note_answer(proposal, review)
             return review
 
         releases = [
@@ -63,7 +63,7 @@ class Executor(msgspec.Struct, frozen=True):
             await self.adviser.secure(review, proposal)
             if confirm:
                 await confirm()
-            self._answered(proposal)
+            self.adviser.note_answer(proposal, review)
             for release in releases:
                 begun, started, outcome = begun + 1, time.perf_counter(), UNKNOWN
                 try:
@@ -109,6 +109,3 @@ class Executor(msgspec.Struct, frozen=True):
             return False
         handling = self.adviser.handling(proposal, call)
         return handling.kind == "write" and handling.mode == "enforce"
-
-    def _answered(self, proposal: Proposal) -> None:
-        self.adviser.emit(Answered(proposal.door, time.perf_counter() - proposal.received))

@@ -94,7 +94,9 @@ class Generator(msgspec.Struct, frozen=True):
                 settings.candidates,
                 describe=generation.settings.rejected_drafts == "described",
             )
-            endings.append(await self._settle_one(generation, source, received))
+            ending, held_seconds = await self._settle_one(generation, source, received)
+            endings.append(ending)
+            received += held_seconds  # A person's time is not the proxy's.
             usage = add_usage(usage, source.usage)
             untouched = untouched and len(source.attempts) == 1 and not endings[-1].explanation
         if any(attempt.draft.calls for attempt in first.attempts):
@@ -103,18 +105,18 @@ class Generator(msgspec.Struct, frozen=True):
 
     async def _settle_one(
         self, generation: Generation, source: Redrafts, received: float
-    ) -> Ending:
+    ) -> tuple[Ending, float]:
         proposal = self._propose(generation, source, received)
         review = await self.adviser.review(proposal)
         if source.failure:
             raise source.failure
         if review.released is None:
-            return _unreleased(generation.exchange, source, review)
+            return _unreleased(generation.exchange, source, review), review.held_seconds
         await self.adviser.secure(review, proposal)
         attempt = source.attempts[review.released]
         handlings = [self.adviser.handling(proposal, call) for call in attempt.draft.calls]
         self.hindsight.expect(review, generation.exchange, attempt, handlings)
-        return Ending(attempt, retried=bool(source.rejected))
+        return Ending(attempt, retried=bool(source.rejected)), review.held_seconds
 
     def _propose(self, generation: Generation, source: Redrafts, received: float) -> Proposal:
         exchange, first, session = generation.exchange, source.attempts[0], generation.session

@@ -52,6 +52,10 @@ class Gauges:
             self.put("harmfulness", figures.harmfulness, **whose)
             self.put("benefit_risk_ratio", figures.benefit_risk, **whose)
             self.put("net_change_per_100_turns", figures.net_change_per_100, **whose)
+            for bound, value in zip(
+                ("low", "high"), figures.net_change_interval or (), strict=False
+            ):
+                self.put("net_change_per_100_turns_interval", value, bound=bound, **whose)
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         return self._families.values()
