@@ -20,7 +20,7 @@ format: .venv/.installed-dev
 	$(BIN)/ruff check --fix .
 
 bench: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks $(PEERS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,14 +1,11 @@
-"""Times retrieval over 10,000 memories, and `import` and `learn` on ten times the traces.
+"""Times retrieval over 10,000 memories, and the offline commands on ten times the traces.
 
 python -m benchmarks.learning
 """
 
 import json
-import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import accumulate
@@ -16,6 +13,7 @@ from pathlib import Path
 
 from spellchecker import SpellChecker
 
+from benchmarks.processes import run_command
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Conversation, Message, Transcript
 from reviewer_proxy.knowledge.lessons import Lesson
@@ -75,16 +73,13 @@ def time_commands(turns):
         with_model = ("--config", "model.toml", "--batch", "batch")
         for command in (
             ("import", "traces.jsonl"),
+            ("eval", "traces.jsonl"),
             ("learn", "memories"),
             ("learn", "contracts"),
             ("learn", "skills", *with_model),
             ("optimize", *with_model),
         ):
-            program = (sys.executable, "-m", "reviewer_proxy", *command)
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            _, status, used = os.wait4(subprocess.Popen(program, cwd=folder, **quiet).pid, 0)
-            assert os.waitstatus_to_exitcode(status) in (0, 3), command
-            seconds, peak = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+            seconds, peak = run_command(*command, cwd=folder)
             print(f"{turns} turns, {' '.join(command[:2])}: {seconds:.1f} s of CPU, {peak:.0f} MiB")
 
 

@@ -21,6 +21,8 @@ LITELLM_KEY = f"sk-{secrets.token_hex(24)}"
 class Server(NamedTuple):
     url: str
     process: psutil.Process
+    #: When it was started, by `time.perf_counter`.
+    started: float
 
     def cpu_seconds(self):
         times = self.process.cpu_times()
@@ -36,6 +38,7 @@ def free_port():
 def start(port, *command, **environment):
     """Runs a command, with its log going to a file as it would in service."""
     with tempfile.TemporaryFile() as log:
+        started = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment
         )
@@ -44,11 +47,27 @@ def start(port, *command, **environment):
                 if process.poll() is not None:
                     log.seek(0)
                     raise SystemExit(log.read().decode())
-                time.sleep(0.05)
-            yield Server(f"http://127.0.0.1:{port}", psutil.Process(process.pid))
+                time.sleep(0.01)
+            yield Server(f"http://127.0.0.1:{port}", psutil.Process(process.pid), started)
         finally:
             process.terminate()
             process.wait()
+
+
+def start_module(module, *arguments):
+    """One of ours that takes its port as its first argument."""
+    port = free_port()
+    return start(port, *MODULE, module, port, *arguments)
+
+
+def run_command(*arguments, cwd):
+    """Returns the CPU seconds and the peak MiB that a command of the proxy's took."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([*MODULE, "reviewer_proxy", *map(str, arguments)], cwd=cwd, **quiet)
+    _, status, used = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3):  # 3: it waits for a batch's answers.
+        raise SystemExit(f"{arguments} failed")
+    return used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
 
 
 @contextlib.contextmanager

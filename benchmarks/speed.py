@@ -47,6 +47,7 @@ INTERFACES = {
     ),
     "execute": Interface("/refund", workloads.executions, b"accepted", "/v1/execute"),
     "review": Interface("/refund", workloads.reviews, b'"approve"|accepted', "/v1/review"),
+    "hook": Interface("/refund", workloads.hook_events, rb"^{}$|accepted", "/v1/hooks/codex"),
     "mcp": Interface("/mcp", workloads.mcp_calls, b"accepted", "/mcp/shop", "fastmcp"),
 } | {
     api + ("-stream" if stream else ""): Interface(
@@ -60,7 +61,7 @@ INTERFACES = {
     for stream in (False, True)
 }
 _ROW = "{:<18}{:>6}{:>9}{:>8}{:>8}{:>8}{:>8}{:>8}"
-_SETTINGS = """
+SETTINGS = """
 [tools.shop]
 url = "{upstream}"
 openapi = "{openapi}"
@@ -79,7 +80,7 @@ deny_if = "args.amount > 500"
 tool = "once"
 deny_if = 'calls.exists(c, c.tool == "once" && !c.failed && c.args.order_id == args.order_id)'
 """
-_HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {processes.LITELLM_KEY}"}
+HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {processes.LITELLM_KEY}"}
 _MCP_HEADERS = {"Accept": "application/json, text/event-stream", "Mcp-Method": "tools/call"}
 _MCP_HEADERS |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Name": "refund"}
 # Long enough for the proxy to write the records that it still holds.
@@ -103,7 +104,7 @@ async def cpu_per_request(server, path, interface, size, clients, seconds):
                 raise CallLost(f"{server.url}{path} did not pass the call: {answer[-600:]}")
         return 0
 
-    async with aiohttp.ClientSession(headers=_HEADERS) as http:
+    async with aiohttp.ClientSession(headers=HEADERS) as http:
         for duration in (seconds / 5, seconds):  # The first pass warms up.
             before, until = server.cpu_seconds(), time.perf_counter() + duration
             done = await asyncio.gather(*(client(http, bodies, until) for bodies in streams))
@@ -115,7 +116,7 @@ async def text_delay(url, interface):
     """Median and 99th percentile, in milliseconds, from the provider's write to the client."""
     delays = []
     bodies = interface.workload(SIZES["60KB"], 0)
-    async with aiohttp.ClientSession(headers=_HEADERS) as http:
+    async with aiohttp.ClientSession(headers=HEADERS) as http:
         for _ in range(20):
             async with http.post(f"{url}?paced", data=next(bodies)) as response:
                 async for piece in response.content.iter_any():
@@ -187,17 +188,11 @@ def main():
     options = parser.parse_args()
 
     with contextlib.ExitStack() as stack:
-
-        def start(module, *arguments):
-            port = processes.free_port()
-            command = (*processes.MODULE, module, port, *arguments)
-            return stack.enter_context(processes.start(port, *command))
-
         openapi = Path(stack.enter_context(tempfile.TemporaryDirectory()), "shop.json")
         openapi.write_bytes(orjson.dumps(workloads.OPENAPI))
-        upstream = start("benchmarks.upstream").url
-        floor = start("benchmarks.floor", upstream)
-        settings = _SETTINGS.format(upstream=upstream, openapi=openapi)
+        upstream = stack.enter_context(processes.start_module("benchmarks.upstream")).url
+        floor = stack.enter_context(processes.start_module("benchmarks.floor", upstream))
+        settings = SETTINGS.format(upstream=upstream, openapi=openapi)
         proxy = stack.enter_context(processes.start_proxy(settings))
         peers = {}
         if options.litellm:

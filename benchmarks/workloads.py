@@ -36,7 +36,7 @@ _TURNS_PER_CONVERSATION = 20
 _serial = itertools.count(1_000_000)
 
 
-def _prose(rng, words):
+def prose(rng, words):
     return " ".join(rng.choices(_WORDS, k=words))
 
 
@@ -54,7 +54,7 @@ def tool_calls(size, seed):
     lines = _fill(
         size - 200,
         lambda: orjson.dumps(
-            {"sku": f"S{rng.randrange(10**8)}", "quantity": 2, "note": _prose(rng, 30)}
+            {"sku": f"S{rng.randrange(10**8)}", "quantity": 2, "note": prose(rng, 30)}
         ),
     )
     while True:
@@ -74,6 +74,11 @@ def mcp_calls(size, seed):
             next(_serial),
             params,
         )
+
+
+def hook_events(size, seed):
+    for arguments in tool_calls(size, seed):
+        yield b'{"tool_name":"refund","tool_input":%s}' % arguments
 
 
 def executions(size, seed):
@@ -102,9 +107,9 @@ def conversations(size, seed, convert=None):
 
     def exchange():
         call_id, order = f"call_{rng.randrange(10**12)}", f"B{rng.randrange(10**7)}"
-        result = {"order_id": order, "status": "delivered", "history": _prose(rng, 120)}
+        result = {"order_id": order, "status": "delivered", "history": prose(rng, 120)}
         messages = [
-            {"role": "user", "content": _prose(rng, 30)},
+            {"role": "user", "content": prose(rng, 30)},
             {"role": "assistant", "content": None, "tool_calls": [_call(call_id, order)]},
             {"role": "tool", "tool_call_id": call_id, "content": orjson.dumps(result).decode()},
         ]
@@ -116,7 +121,7 @@ def conversations(size, seed, convert=None):
         messages = b",".join(filter(None, [opening, history]))
         for _ in range(_TURNS_PER_CONVERSATION if history else 1):
             order = f"A{next(_serial)}"
-            turn = {"role": "user", "content": f"Refund {order}. {_prose(rng, 45)}"}
+            turn = {"role": "user", "content": f"Refund {order}. {prose(rng, 45)}"}
             messages += b"," + orjson.dumps(turn)
             yield messages, order
 

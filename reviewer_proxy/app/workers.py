@@ -27,9 +27,10 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 def supervise(config: Config, read_again: Callable[[], Config], count: int) -> None:
     _refuse_stdio_servers(config)
-    for store in map(config.store.of, config.tenants):
+    stores = [config.store.of(tenant) for tenant in config.tenants]
+    for store in stores:
         open_database(store).dispose()
-        Company(store)  # So that not even the first worker takes itself to be alone.
+    presence = list(map(Company, stores))  # So that not even the first worker thinks itself alone.
     sockets, workers = Sockets.of(config.server), list[BaseProcess]()
     is_stopping = False
 
@@ -58,6 +59,7 @@ def supervise(config: Config, read_again: Callable[[], Config], count: int) -> N
             pass_on(signal.SIGTERM, None)
             for worker in workers:
                 worker.join()
+            presence.clear()
 
 
 def _replacement(read_again: Callable[[], Config], sockets: Sockets) -> list[BaseProcess]:

@@ -8,14 +8,18 @@ from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.credentials import mask
 from reviewer_proxy.domain.record import Review
 
-_SUMMARY_BYTES = 400
+_SUMMARY_LENGTH = 400
 
 
 def review_row(review: Review) -> dict[str, Any]:
     fields, verdict = review_fields(review), review.verdict
-    # Only these, since a session's id may well look like a secret.
-    for name in ("drafts", "verdict", "verdicts") if _has_feedback(review) else ("drafts",):
-        fields[name] = msgspec.Raw(mask(msgspec.json.encode(fields[name])))
+    document, summary = msgspec.json.encode(fields), _summary(review)
+    if mask(document) is not document:
+        # Only these, since a session's id may well look like a secret.
+        for name in ("drafts", "verdict", "verdicts"):
+            fields[name] = msgspec.Raw(mask(msgspec.json.encode(fields[name])))
+        document = msgspec.json.encode(fields)
+        summary = _summary(read_review(document))
     return {
         "id": review.id,
         "session": review.session,
@@ -29,8 +33,8 @@ def review_row(review: Review) -> dict[str, Any]:
         "tool": review.tool,
         "reviewer": verdict and verdict.reviewer,
         "risk": verdict and verdict.risk,
-        "summary": _summary(review),
-        "document": msgspec.json.encode(fields),
+        "summary": summary,
+        "document": document,
     }
 
 
@@ -53,18 +57,14 @@ def read_review(document: bytes) -> Review:
     return msgspec.structs.replace(review, drafts=drafts)
 
 
-def _has_feedback(review: Review) -> bool:
-    return any(verdict and verdict.feedback for verdict in review.verdicts)
-
-
 def _summary(review: Review) -> str:
     """What a list shows and a search reads: the first call's arguments, then the feedback."""
     call = review.first_call
-    said = next((each.feedback for each in review.verdicts if each and each.feedback), "")
-    parts = (call.shown if call else b"", (said or review.question).encode())
-    # Cut after masking, since half a secret has lost its look.
-    starts = (mask(part[: 4 * _SUMMARY_BYTES])[:_SUMMARY_BYTES] for part in parts if part)
-    return b"\n".join(starts).decode(errors="ignore")
+    arguments = call.shown[:_SUMMARY_LENGTH].decode(errors="ignore") if call else ""
+    said = [each.feedback for each in review.verdicts if each and each.feedback] or [
+        review.question
+    ]
+    return f"{arguments}\n{said[0][:_SUMMARY_LENGTH]}"
 
 
 def _call_fields(call: Call) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Sends requests to tool backends and model providers: once, unchanged, and nowhere else."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 from string import Template
 
@@ -20,8 +21,8 @@ USER_HEADER = "X-Reviewer-User"
 REVIEW_ID_HEADER = "X-Reviewer-Review-Id"
 RECEIPT_HEADER = "X-Reviewer-Receipt"
 
-HOP_BY_HOP = {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "te"}
-HOP_BY_HOP |= {"proxy-connection", "trailer", "transfer-encoding", "upgrade"}
+HOP_BY_HOP = frozenset({"connection", "keep-alive", "proxy-authenticate", "proxy-authorization"})
+HOP_BY_HOP |= {"te", "proxy-connection", "trailer", "transfer-encoding", "upgrade"}
 _NOT_FORWARDED = HOP_BY_HOP | {"host", "content-length", "expect"}
 _CONNECT_SECONDS = 10
 
@@ -117,17 +118,24 @@ def from_environment(template: str, setting: str) -> str:
     return filled
 
 
-def end_to_end(headers: MultiMapping[str], dropped: set[str] = HOP_BY_HOP) -> CIMultiDict[str]:
+def end_to_end(
+    headers: MultiMapping[str], dropped: frozenset[str] = HOP_BY_HOP
+) -> CIMultiDict[str]:
     """The headers to pass on.
 
     Those that `Connection` names are kept: dropping one, such as Content-Type, would change
     how the backend reads a call that was already reviewed.
     """
-    return CIMultiDict(
-        (name, value)
-        for name, value in headers.items()
-        if (lower := name.lower()) not in dropped and not lower.startswith("x-reviewer-")
-    )
+    kept = CIMultiDict(headers)
+    for name in _among(tuple(headers), dropped):
+        del kept[name]
+    return kept
+
+
+@lru_cache(maxsize=256)
+def _among(names: tuple[str, ...], dropped: frozenset[str]) -> set[str]:
+    """A client sends the same few names every time."""
+    return {n for n in map(str.lower, names) if n in dropped or n.startswith("x-reviewer-")}
 
 
 def uncompressed(headers: MultiMapping[str]) -> CIMultiDict[str]:

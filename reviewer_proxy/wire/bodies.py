@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import re
 import zlib
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -41,8 +42,7 @@ def is_json(media_type: str) -> bool:
 
 
 def read_body(data: bytes, content_type: str) -> Parsed:
-    written, options = _options(content_type.encode(errors="replace"))
-    media_type = written.decode("latin-1").strip().lower()
+    media_type, options = _read_content_type(content_type)
     structured = is_json(media_type) or media_type in (FORM, MULTIPART)
     is_utf8 = _is_labelled_utf8(data, options)
     if structured and not is_utf8:
@@ -61,6 +61,12 @@ def read_body(data: bytes, content_type: str) -> Parsed:
     if media_type == FORM:
         return Parsed(media_type, fields=read_query(_utf8(data)))
     return _other(data, media_type, is_utf8)
+
+
+@lru_cache(maxsize=64)
+def _read_content_type(header: str) -> tuple[str, dict[bytes, bytes]]:
+    written, options = _options(header.encode(errors="replace"))
+    return written.decode("latin-1").strip().lower(), options
 
 
 def _other(data: bytes, media_type: str, is_utf8: bool) -> Parsed:

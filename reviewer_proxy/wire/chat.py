@@ -1,9 +1,9 @@
 """The review API's requests, which are in Chat Completions form."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Annotated, Any, TypeVar
+from collections.abc import Hashable, Iterable
+from functools import cache, lru_cache
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, UnsetType
@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _NULL = Raw(b"null")
 _LARGEST_CACHED_TOOLS = 2**20
+# Given a type, `msgspec.json.decode` would study it afresh each time.
+_decoder = cache(msgspec.json.Decoder)
 
 
 class _Invocation(msgspec.Struct):
@@ -121,7 +123,7 @@ class _Declaration(_Definition):
 
 def decode(data: bytes, shape: type[_T], what: str = "the request") -> _T:
     try:
-        return msgspec.json.decode(data, type=shape)
+        return cast(_T, _decoder(cast(Hashable, shape)).decode(data))
     except msgspec.ValidationError as error:
         raise BadInput(f"{what} has the wrong shape: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
@@ -197,9 +198,15 @@ def _declared_media_type(operation: Operation, media_type: str) -> str | None:
 
 
 def _finish(name: str, request: HttpRequest, arguments: _Arguments, **more: Any) -> Call:
-    headers = {header.lower().replace("_", "-") for header in request.headers}
-    has_method = "_method" in arguments.values or "_method" in arguments.unclear
-    if has_method or not _OVERRIDES.isdisjoint(headers):
+    variant = _variant(tuple(request.headers))
+    if variant is None or "_method" in arguments.values or "_method" in arguments.unclear:
         raise BadInput("a header or `_method` field overrides the method or path; send it plainly")
-    more |= {"unclear": frozenset(arguments.unclear), "variant": " ".join(sorted(headers))}
+    more |= {"unclear": frozenset(arguments.unclear), "variant": variant}
     return Call.of(name, arguments.values, method=request.method, **more)
+
+
+@lru_cache(maxsize=256)
+def _variant(headers: tuple[str, ...]) -> str | None:
+    """None if one of them overrides the method or the path."""
+    names = {name.lower().replace("_", "-") for name in headers}
+    return " ".join(sorted(names)) if _OVERRIDES.isdisjoint(names) else None

@@ -1,0 +1,91 @@
+"""CPU per request at `/v1/review` and `/v1/execute` as more is turned on, beside the floor.
+
+python -m benchmarks.everything_on
+
+Memories serve only a reviewer model, so the last steps have a scripted one. Its SDK's work counts.
+"""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+import orjson
+import uvloop
+from aiohttp import web
+
+from benchmarks import floor, processes, workloads
+from benchmarks.learning import prose
+from benchmarks.speed import SETTINGS, SIZES, Interface, cpu_per_request
+from reviewer_proxy.config.serving import Store
+from reviewer_proxy.domain.learning import SHIPPED, Attempt, Learned
+from reviewer_proxy.knowledge.lessons import Memory, as_json
+from reviewer_proxy.store.database import open_database
+from reviewer_proxy.store.shelf import Shelf, version_of
+
+_CONTRACT = """[[contracts]]\ntool = "refund"\nexpect = 'result.status == "accepted"'\n"""
+_INTERFACES = {
+    path: Interface("/refund", workloads.reviews, b'"approve"|accepted', path)
+    for path in ("/v1/review", "/v1/execute")
+}
+
+
+async def approve(request):
+    await request.read()
+    message = {"content": '{"verdict": "approve", "risk": 0, "feedback": ""}'}
+    return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
+
+
+def store_with_memories(folder, count):
+    texts = ("when", "do", "risk_cues", "avoid", "recover")
+    memories = (
+        Memory(audience="reviewer", tools=("refund",), **{name: prose(20) for name in texts})
+        for _ in range(count)
+    )
+    files = {memory.path: as_json(memory) for memory in memories}
+    settings = Store.in_file(Path(folder, "learned.db"))
+    shelf, attempt = (
+        Shelf(open_database(settings)),
+        Attempt(version_of(files), SHIPPED, "", 0, "untested", ""),
+    )
+    shelf.record(attempt, files, [Learned(text, set()) for text in files.values()])
+    shelf.promote(attempt.version)
+    return f'[store]\nurl = "{settings.url}"\n'
+
+
+async def compare(bare, base, steps):
+    for step, more in steps.items():
+        with processes.start_proxy(base + more) as proxy:
+            for path, interface in _INTERFACES.items():
+                cells = []
+                for size in SIZES.values():
+                    least = await cpu_per_request(bare, interface.path, interface, size, 32, 0.7)
+                    ours = await cpu_per_request(proxy, path, interface, size, 32, 1)
+                    cells.append(f"{ours:.2f} ms ({ours / least:.1f})")
+                print(f"{step:<28}{path:<13}{' / '.join(cells)}", flush=True)
+
+
+def main():
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        (openapi := Path(folder, "shop.json")).write_bytes(orjson.dumps(workloads.OPENAPI))
+        upstream = stack.enter_context(processes.start_module("benchmarks.upstream")).url
+        bare = stack.enter_context(processes.start_module("benchmarks.floor", upstream))
+        model = stack.enter_context(processes.start_module("benchmarks.everything_on")).url
+        # It scores every draft and rejects none, since these requests are made up.
+        scorer = "[scorer]\nenabled = true\nmax_risk = 1\n"
+        reviewer = f'[reviewer]\nmodel = "m"\nbase_url = "{model}"\n'
+        steps = {
+            "rules and receipts": "",
+            "and the scorer": scorer,
+            "and a model": scorer + reviewer,
+            "and 1,000 memories": scorer + reviewer + store_with_memories(folder, 1000),
+        }
+        print(f"CPU per request, and its ratio to the floor, at {' / '.join(SIZES)}")
+        uvloop.run(
+            compare(bare, SETTINGS.format(upstream=upstream, openapi=openapi) + _CONTRACT, steps)
+        )
+
+
+if __name__ == "__main__":
+    floor.serve(approve, int(sys.argv[1])) if sys.argv[1:] else main()
