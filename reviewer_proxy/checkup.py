@@ -19,6 +19,7 @@ from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.doors.keys import Keyring
 from reviewer_proxy.knowledge import questions
 from reviewer_proxy.knowledge.prompts import PromptRenderer
+from reviewer_proxy.review.schema import broken_schemas
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.telemetry.events import ignore
 from reviewer_proxy.upstream.models import ModelClient
@@ -55,8 +56,17 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
             finding = await _reach(f"backend {name}", URL(backend.url))
             tools = f", {len(backend.api.operations)} operations" if backend.api else ""
             yield finding._replace(detail=finding.detail + tools)
+            for tool in backend.api.catalogue.tools.values() if backend.api else ():
+                for cause in broken_schemas(tool):
+                    yield Finding(
+                        tool.name, False, f"its schema is broken, so not checked: {cause}"
+                    )
         for name, provider in providers.items():
-            yield await _reach(f"model door {name}", URL(provider.url))
+            finding = await _reach(f"model door {name}", URL(provider.url))
+            hint = "; since it ends in /v1, the SDK's base URL must not" * provider.url.endswith(
+                "/v1"
+            )
+            yield finding._replace(detail=finding.detail + hint)
         for name, server in config.mcp.items():
             if server.command is None:
                 yield await _reach(

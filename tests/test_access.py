@@ -269,3 +269,10 @@ async def test_the_trace_context_reaches_the_backend_the_model_and_the_log(
     for server in (backend, model):
         assert [sent.headers.get("traceparent") for sent in server.received] == [context, None]
     assert [e.get("traceparent") for e in logs if e["event"] == "review"] == [context, None]
+
+
+async def test_revoking_the_last_key_opens_no_port(start):
+    proxy = await start(key("bot"))
+    await proxy.running.configure(proxy.running.config.model_copy(update={"keys": {}}))
+    assert (await refund(proxy, "bot")).status == 401
+    assert (await proxy.send("GET", "/v1/reviews", admin=True)).status == 401

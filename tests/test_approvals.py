@@ -35,6 +35,8 @@ async def test_the_model_reviews_it_once_and_any_other_call_afresh(start_door, m
     record = await proxy.record((await proxy.call("refund", "ann", amount=5)).id)
     assert (record["reviewer"], len(model.received)) == ("approval", 2)
     assert record["messages"][0]["content"] == "Refund five."
+    await proxy.label(record["id"], True)
+    assert await proxy.metric("label_coverage") == 1 / 2  # One call through both doors is one turn.
     await proxy.call("refund", "ann", amount=5)
     assert len(model.received) == 3
 
@@ -72,7 +74,7 @@ async def test_a_door_can_take_only_approved_calls(start_door, backend, approve)
     assert [(await proxy.call("refund", "ann", amount=5)).status for _ in range(2)] == [200, 403]
 
     await approve(proxy, "ann")
-    assert (await proxy.execute(call("refund", amount=5), session="ann")).status == 200
+    assert (await proxy.execute(call("refund", amount=5.0), session="ann")).status == 200
 
 
 async def test_an_approval_expires(start_door, approve, monkeypatch):

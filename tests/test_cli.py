@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import aiohttp
 
@@ -69,3 +70,10 @@ async def test_check_tries_each_upstream_without_calling_a_tool(write_config, ba
     assert code == 1
     assert "FAIL  backend shop: cannot reach" in out
     assert "FAIL  reviewer m, on a bad call: approved it" in out
+
+
+async def test_check_names_a_schema_that_cannot_be_enforced(write_config, tmp_path):
+    document = Path(__file__).with_name("shop.yaml").read_text()
+    (tmp_path / "shop.yaml").write_text(document.replace("type: number", "type: numbr"))
+    code, out, _ = await run("check", "--config", write_config(shop='openapi = "shop.yaml"'))
+    assert (code, "its schema is broken" in out, "amount/type" in out) == (1, True, True)

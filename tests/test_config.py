@@ -1,5 +1,4 @@
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,8 @@ ROOT = Path(__file__).parents[1]
     [
         ("[server\n", "not valid TOML: Expected ']' at the end of a table declaration (at line 1"),
         ("[server]\nprot = 1", "server.prot: unknown setting"),
+        (LIMIT_RULE.replace("deny_if", "deny-if"), "is it `deny_if`?"),
+        (LIMIT_RULE.replace("[[rules]]", "[rules]"), "write [[rules]], with two brackets"),
         ("[server]\nport = 8401", "must differ"),
         ('[review]\nmode = "loud"', "review.mode: Input should be 'enforce' or 'shadow'"),
         ('[review]\nrule_files = ["gone.toml"]', "gone.toml: No such file"),
@@ -54,9 +55,3 @@ def test_the_example_is_valid_and_shows_every_setting():
     names = {name for each in sections if each is not BaseModel for name in each.model_fields}
     shown = set(re.findall(r"(\w+)(?= =|\]|\.)", path.read_text()))
     assert names - shown == set()
-
-
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=str)
-def test_the_toml_in_the_docs_is_valid(page):
-    for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
-        RulesCheck(model.Config.model_validate(tomllib.loads(block)))

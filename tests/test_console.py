@@ -256,8 +256,9 @@ async def test_the_demo_leaves_a_filled_console_running(page):
         await page.goto(line.split()[-1].decode())
         await click(page, "Sign in")
         await expect(page.locator("#ratio")).to_have_text(re.compile(r"\d"))
-        await click(page, "Held")
-        await click(page, "Approve")
+        for name in ("Held", "Approve", "Bundles"):
+            await click(page, name)
+        await expect(page.get_by_text("memories for agent")).to_be_visible()
     finally:
         process.terminate()
         _, errors = await process.communicate()

@@ -5,8 +5,6 @@ import time
 
 import pytest
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +15,7 @@ from reviewer_proxy.store.database import open_database
 from tests.client import LIMIT_RULE, call, exchange, user
 from tests.commands import run
 from tests.test_people import allow
+from tests.test_store import migrate
 
 pytestmark = pytest.mark.both_stores
 
@@ -71,6 +70,7 @@ async def test_no_secret_is_stored_wherever_it_appears(start, backend, store_url
         "The password is incorrect. Enter password:",
         'echo "password": "$(rm -rf /)"; secret=`wipe`',
         "https://shop.test:8080/orders?next_page_token=abcd1234",
+        "/tmp/secret=/../../home/ann",
     ],
 )
 def test_plain_text_and_commands_stay_legible(text):
@@ -180,9 +180,7 @@ async def test_a_store_with_the_first_tables_opens_whole(start, store_url):
     review |= {"session": "s", "mode": "enforce", "strategy": "progressive", "bundle": "shipped"}
     review |= {"drafts": [{"content": None, "calls": [made]}], "verdict": verdict, "retry_of": None}
     with engine.begin() as connection:
-        settings = Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "reviewer_proxy.store:migrations")
-        command.upgrade(settings, "0001")
+        migrate(connection, "0001")
         row = {name: review[name] for name in ("id", "session", "mode")} | {"decision": "deny"}
         row |= {"first_rejected": True, "unchanged": False, "document": json.dumps(review).encode()}
         connection.execute(
@@ -195,3 +193,13 @@ async def test_a_store_with_the_first_tables_opens_whole(start, store_url):
     [found] = (await proxy.admin("GET", "/v1/reviews?tool=refund")).json["reviews"]
     assert (found["id"], await proxy.metric("label_coverage")) == (review["id"], 1)
     assert (await proxy.admin("GET", f"/console/reviews/{review['id']}")).status == 200
+
+
+async def test_named_secrets_reach_the_backend_alone(start, backend, model, store_url):
+    arguments = {"users": [{"password": f"two {HIDDEN};words"}], "passwd": 918273645}
+    proxy = await start(model.settings())
+    await proxy.execute(call("add", **arguments))
+    assert backend.received[0].json == arguments
+    assert not any(secret in str(model.prompt()) for secret in (HIDDEN, "918273645"))
+    await proxy.record((await proxy.call(f"keys/sk-{HIDDEN}")).id)
+    assert not (holds(store_url, HIDDEN) or holds(store_url, "918273645"))

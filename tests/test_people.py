@@ -236,3 +236,59 @@ async def test_an_allowance_carries_from_a_model_door_to_the_tool(start_door, pr
     await allow(proxy, blocked["id"], candidate=0)
     assert await ask() == [("refund", {"amount": 900})]
     assert [(await proxy.call("refund", "s", amount=900)).status for _ in range(2)] == [200, 403]
+
+
+async def test_a_retry_that_passes_by_itself_uses_its_allowance_up(start, model, backend):
+    once = """[[rules]]\ntool = "refund"\ndeny_if = 'calls.exists(c, c.tool == "refund")'"""
+    one, other = [await start(model.settings() + once) for _ in range(2)]
+    model.reply = lambda _: web.Response(status=500)
+    await allow(one, (await one.call("refund", "s", amount=5)).id)
+    model.reply = lambda _: verdict("approve")
+    assert [(await other.call("refund", "s", amount=5)).status for _ in range(2)] == [200, 403]
+
+
+async def test_rules_see_what_ran_during_the_hold(start, backend):
+    rule = """[[rules]]\ntool = "refund"\ndeny_if = 'calls.exists(c, c.tool == "chargeback")'"""
+    proxy = await start(ASK_RULE + rule)
+    waiting = asyncio.create_task(proxy.call("refund", "s", amount=200))
+    await proxy.held()
+    await proxy.call("chargeback", "s")
+    await answer(proxy, True)
+    assert ((await waiting).status, len(backend.received)) == (403, 1)
+
+
+async def test_a_held_call_takes_its_place_in_history_when_it_runs(start, backend):
+    rule = """[[rules]]\ntool = "close"\ndeny_if = 'calls.last().value().tool != "refund"'"""
+    proxy = await start(ASK_RULE + rule)
+    waiting = asyncio.create_task(proxy.call("refund", "s", amount=200))
+    await proxy.held()
+    await proxy.call("look", "s")
+    await asyncio.gather(answer(proxy, True), waiting)
+    await proxy.stop()
+    assert (await (await start(ASK_RULE + rule)).call("close", "s")).status == 200
+
+
+async def test_a_cancelled_mcp_call_stops_waiting_even_after_a_reload(open_door):  # noqa: F811
+    proxy = await open_door(ASK_RULE)
+    waiting = asyncio.create_task(
+        proxy.post(tools_call(arguments={"amount": 200}), Mcp_Session_Id="m")
+    )
+    held = await proxy.held()
+    await proxy.running.configure(proxy.running.config)
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
+    await proxy.post(cancel, Mcp_Session_Id="m")
+    assert (await waiting).json["result"]["isError"]
+    assert (await proxy.admin("POST", f"/v1/holds/{held}", approve=True)).status == 409
+
+
+async def test_a_held_call_does_not_bring_an_erased_user_back(start, sql):
+    proxy = await start(ASK_RULE)
+    whose = {"X-Reviewer-User": "ann"}
+    sending = proxy.send("POST", "/tools/shop/refund", "s", whose, json={"amount": 200})
+    waiting = asyncio.create_task(sending)
+    await proxy.held()
+    assert (await proxy.admin("DELETE", "/v1/users/s")).json["reviews"] == 0  # It is Ann's session.
+    assert (await proxy.admin("DELETE", "/v1/users/ann")).json["reviews"] == 1
+    assert (await waiting).status == 503
+    await proxy.stop()
+    assert sql("SELECT id FROM reviews") == []

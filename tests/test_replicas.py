@@ -124,3 +124,26 @@ async def test_figures_and_the_token_budget_are_the_same_at_both(pair, model):
         reply = await proxy.call("refund", amount=2)
         assert (reply.status, "reviewer_tokens_per_day" in reply.detail) == (503, True)
     assert len(model.received) == 1
+
+
+async def test_racing_hooks_take_turns_too(pair, model):
+    once = """[[rules]]\ntool = "refund"\ndeny_if = 'calls.exists(c, c.tool == "refund")'"""
+    model.reply = lambda _: asyncio.sleep(0.05, verdict("approve"))
+    event = {"tool_name": "refund", "session_id": "s"}
+    proxies = await pair(model.settings() + once)
+    replies = await asyncio.gather(
+        *(each.send("POST", "/v1/hooks/codex", json=event) for each in proxies * 2)
+    )
+    assert [reply.json for reply in replies].count({}) == 1
+
+
+async def test_a_write_begun_alone_is_not_run_behind_a_newcomers_back(start, backend):
+    backend.reply = shop
+    first = await start(HISTORY_RULES)
+    await first.call("get_order", "s", order_id="A1")
+    waiting = asyncio.create_task(first.call("refund", "s", order_id="A1", amount=300))
+    await first.held()
+    racing = asyncio.create_task(refund(await start(HISTORY_RULES)))
+    await asyncio.wait([racing], timeout=0.3)
+    await answer(first, True)
+    assert [(await waiting).status, await racing].count(200) == 1

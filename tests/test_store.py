@@ -1,7 +1,10 @@
 import asyncio
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from reviewer_proxy.config.serving import Store
@@ -14,8 +17,18 @@ from tests.test_sessions import HISTORY_RULES, refund, shop
 pytestmark = pytest.mark.both_stores
 
 
+def migrate(connection, version):
+    settings = Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "reviewer_proxy.store:migrations")
+    command.upgrade(settings, version)
+
+
 def test_the_migrations_build_the_tables_that_the_code_uses(store_url):
-    for tenant in ("default", "acme-2"):
+    engine = sa.create_engine(Store(url=store_url).url)
+    with engine.begin() as connection:
+        migrate(connection, "0001")
+    engine.dispose()
+    for tenant in ("default", "acme-2"):  # One is upgraded, and the other is made afresh.
         engine = open_database(Store(url=store_url).of(tenant))
         with engine.connect() as connection:
             assert compare_metadata(MigrationContext.configure(connection), metadata) == []

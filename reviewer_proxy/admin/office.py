@@ -112,7 +112,7 @@ class Office(msgspec.Struct, frozen=True):
         people = self.adviser.people
         terms = given.candidate, given.seconds or people.settings.allow_seconds, self.operator.name
         allowance = await self.store.work(judgements.allow, review_id, *terms)
-        people.allowed_until = max(people.allowed_until, allowance.until)
+        self.store.expect_allowances(allowance.until)
         return allowance
 
     @operation("GET /v1/audit", "inspect")

@@ -37,9 +37,12 @@ class Reception:
     config: Config
     tenancies: Mapping[str, Tenancy]
     _holders: dict[str, Holder]
+    #: Whether guests are shut out. Revoking the last key does not let them back in.
+    is_locked = False
 
     def configure(self, config: Config, keyring: Keyring, tenancies: Mapping[str, Tenancy]) -> None:
         self.config, self.tenancies, self._holders = config, tenancies, dict(keyring.holders)
+        self.is_locked |= bool(config.keys)
         for tenant, tenancy in tenancies.items():
             if not config.has_admin_key(tenant):
                 digest = digest_of(tenancy.adviser.store.secret)
@@ -48,7 +51,7 @@ class Reception:
 
     def guard(self, request: web.Request) -> None:
         request[VISIT] = Visit(Meter(self.config.limits), None, self.config.server.client_seconds)
-        if not self.config.keys:
+        if not self.is_locked:
             browsers.refuse_other_hosts(request, self.config.server)
         if request.method not in ("GET", "HEAD") and browsers.is_from_another_site(request):
             raise web.HTTPForbidden(text="Another site cannot act here on your behalf.")
@@ -99,6 +102,6 @@ class Reception:
             raise BadInput("a name is at most 64 printable characters")
         if holder:
             return Operator(holder.name or name or "admin", holder.key.role, holder.key.tenant)
-        if self.config.keys:
+        if self.is_locked:
             raise unauthorised("This needs a known key, as a bearer token or in X-Reviewer-Key.")
         return Operator(name or GUEST, None, DEFAULT_TENANT)

@@ -16,8 +16,9 @@ from reviewer_proxy.telemetry.metrics import Metrics
 async def scrape(reception: Reception, metrics: Metrics, request: web.Request) -> web.Response:
     operator, tenancies = reception.admit(request), reception.tenancies
     is_alone = len(tenancies) == 1
-    if not (operator.role == "admin" and is_alone):  # It shows every tenant's figures.
-        operator.need("scrape")
+    # It shows every tenant's figures.
+    if not (operator.may("scrape") or (operator.role == "admin" and is_alone)):
+        raise web.HTTPForbidden(text="Make a key for this: reviewer-proxy key NAME --role metrics")
     gauges, tokens = Gauges(), reception.config.limits.reviewer_tokens_per_day
     for tenant, (adviser, _, budget) in tenancies.items():
         store, is_up = adviser.store, False

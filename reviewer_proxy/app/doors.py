@@ -51,7 +51,10 @@ class Doors:
         servers: dict[str, Remote | Bridge] = {}
         for name, settings in config.mcp.items():
             if settings.url:
-                servers[name] = Remote(upstreams.mcp_servers[name], settings, executor, keep_bytes)
+                remote = Remote(upstreams.mcp_servers[name], settings, executor, keep_bytes)
+                if isinstance(earlier := self._mcp.servers.get(name), Remote):
+                    remote.succeed(earlier)
+                servers[name] = remote
             elif name in bridges and bridges[name].settings == settings:
                 servers[name] = bridges.pop(name)
             else:

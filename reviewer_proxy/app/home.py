@@ -56,7 +56,6 @@ class Home:
         self._people = People(self.store, self.chores)
         self._adviser: Adviser | None = None
         with self.store.engine.connect() as connection:
-            self._people.allowed_until = last_allowance_ends(connection)
             self.budget.take_in(today(), tokens_today(connection, ROLES))
 
     def emit(self, event: Event) -> None:
@@ -134,7 +133,8 @@ class Home:
             store.add_sums()
             try:
                 await reviewers.refresh(store.shelf)
-                if self._config.reviewer and store.is_shared:
+                if store.is_shared:
+                    store.expect_allowances(await store.ask(last_allowance_ends))
                     self.budget.take_in(today(), await store.ask(tokens_today, ROLES))
                 last_cause = ""
             except Exception as error:

@@ -27,7 +27,7 @@ def list_(config: Path | None) -> None:
     """List each attempt at the gate, oldest first."""
     from reviewer_proxy.oversight.bundles import listing
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         found = listing(engine)
     for attempt in found.attempts:
         click.echo(_line(attempt))
@@ -42,7 +42,7 @@ def show(version: str, config: Path | None) -> None:
     from reviewer_proxy.knowledge.lessons import as_json
     from reviewer_proxy.oversight.bundles import describe
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         found = describe(engine, version)
     shown = ("version", "in_force", "files", "attempts")
     click.echo(as_json({name: getattr(found, name) for name in shown}), nl=False)
@@ -56,7 +56,7 @@ def diff(version: str, other: str | None, config: Path | None) -> None:
     """Show what VERSION changed from its parent, or how OTHER differs from VERSION."""
     from reviewer_proxy.oversight.bundles import describe
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         found = describe(engine, other, version) if other else describe(engine, version)
     click.echo(found.diff, nl=False)
 
@@ -69,7 +69,7 @@ def promote(version: str, force: bool, config: Path | None) -> None:
     """Put a bundle in force. Running proxies take it up within a second or two."""
     from reviewer_proxy.oversight.bundles import promote
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         _report(promote(engine, whoami(), version, force=force))
 
 
@@ -79,7 +79,7 @@ def rollback(config: Path | None) -> None:
     """Go back to the bundle that was in force before the last promotion."""
     from reviewer_proxy.oversight.bundles import roll_back
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         _report(roll_back(engine, whoami()))
 
 
@@ -90,7 +90,7 @@ def retire(memory: str, config: Path | None) -> None:
     """Put in force the same bundle, less the memory with this id."""
     from reviewer_proxy.oversight.bundles import retire
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         _report(retire(engine, whoami(), memory))
 
 
@@ -104,7 +104,7 @@ def export(version: str, folder: Path, config: Path | None) -> None:
     from reviewer_proxy.knowledge.wiki import as_files
     from reviewer_proxy.store.shelf import Shelf
 
-    with opened_store(load(config)) as engine:
+    with opened_store(load(config), existing=config is None) as engine:
         shelf = Shelf(engine)
         version = shelf.resolve(version)
         files = shipped_files() | shelf.files(version)

@@ -1,7 +1,7 @@
 """What the commands share. Nothing heavy is imported until a command runs."""
 
 import contextlib
-import os
+import getpass
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -38,6 +38,8 @@ def load(path: Path | None, *, quiet: bool = False) -> "Config":
     from reviewer_proxy.config.serving import Log
     from reviewer_proxy.telemetry.logs import configure_logs
 
+    if path is None and not quiet and Path("config.toml").exists():
+        click.echo("Using the defaults. For the file here, add --config config.toml.", err=True)
     config = load_config(path)
     configure_logs(Log(level="error") if quiet else config.log)
     if tenant := (click.get_current_context().meta.get("tenant") or "").lower():
@@ -66,7 +68,9 @@ def opened_store(config: "Config", *, existing: bool = False) -> Iterator["Engin
 
 def whoami() -> str:
     """For the audit trail."""
-    return f"{os.environ.get('USER') or os.getuid()} (command line)"
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        return f"{getpass.getuser()} (command line)"
+    return "command line"
 
 
 def run(work: Coroutine[Any, Any, _T]) -> _T:

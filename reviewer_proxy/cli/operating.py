@@ -1,7 +1,6 @@
 """The commands for those who run the proxy: keys, backups, erasure and exports."""
 
 import contextlib
-import secrets
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,9 +24,10 @@ def key(name: str, role: str, tenant: str) -> None:
     from pydantic import ValidationError
 
     from reviewer_proxy.config.model import Config
+    from reviewer_proxy.domain.credentials import new_key
     from reviewer_proxy.doors.keys import digest_of
 
-    made = f"rpk_{secrets.token_urlsafe(32)}"
+    made = new_key()
     settings = {"role": role, "tenant": tenant, "sha256": digest_of(made)}
     try:
         Config.model_validate({"keys": {name: settings}})

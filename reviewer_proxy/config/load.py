@@ -1,6 +1,7 @@
 """Reads the config with the rule and policy files that it names."""
 
 import contextlib
+import difflib
 import re
 import tomllib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from reviewer_proxy.config.fields import Section
 from reviewer_proxy.config.model import Config, RuleFile, Source
 from reviewer_proxy.domain.errors import SetupError
 
@@ -28,6 +30,9 @@ def load_config(path: Path | None) -> Config:
     config = _load(path, Config)
     review = config.review
     files = [config, *(_load(file, RuleFile) for file in review.rule_files)]
+    for name, file in zip(review.rule_files, files[1:], strict=True):
+        if not (file.rules or file.contracts):
+            raise SetupError(f"{name}: it has no [[rules]]; add some, or take it out of rule_files")
     filed_policy = read_text(review.policy_file) if review.policy_file else ""
     policy = f"{review.policy.strip()}\n\n{filed_policy.strip()}".strip()
     return config.model_copy(
@@ -89,11 +94,23 @@ def _explain(path: Path, text: str, error: ErrorDetails) -> str:
         case _:
             place = str(path)
     setting = "".join(f"[{k}]" if isinstance(k, int) else f".{k}" for k in error["loc"])
+    if error["type"] == "list_type" and isinstance(error["input"], dict):
+        return f"{place}: write [[{setting.lstrip('.')}]], with two brackets"
     problem = {
-        "extra_forbidden": "unknown setting; config.example.toml lists them all",
+        "extra_forbidden": f"unknown setting; {_nearest(setting.rpartition('.')[2])}",
         "missing": "this setting is required",
     }.get(error["type"], error["msg"].removeprefix("Value error, "))
     return ": ".join(filter(None, (place, setting.lstrip("."), problem)))
+
+
+def _nearest(name: str) -> str:
+    sections, known = [Section], set[str]()
+    while sections:
+        section = sections.pop()
+        known |= section.model_fields.keys()
+        sections += section.__subclasses__()
+    near = difflib.get_close_matches(name.lower().replace("-", "_"), known - {name}, 1, 0.75)
+    return "".join(f"is it `{each}`? " for each in near) + "config.example.toml lists them all"
 
 
 def _locate_name(path: Path, text: str, name: str) -> str:

@@ -107,6 +107,7 @@ async def _work_on(
         passes=passes,
         problem=problem,
         guide=annotation_form,
+        policy=page.office.adviser.reviewers.current.settings.policy,
     )
 
 

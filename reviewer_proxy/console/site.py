@@ -87,7 +87,7 @@ class Console(msgspec.Struct, frozen=True):
         self.reception.guard(request)
         shown: dict[str, Any] = {
             "back": request.query.get("back", ROOT),
-            "has_keys": bool(self.reception.config.keys),
+            "has_keys": self.reception.is_locked,
         }
         if request.method != "POST":
             return render("sign_in", problem="", **shown)

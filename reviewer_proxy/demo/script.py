@@ -34,7 +34,11 @@ SCENES = {
         Move("rightly refunds a lost parcel, which the rule did not foresee", True, "A1003", 25),
     ],
 }
-#: Played only under `--serve`, where a person can answer.
+# These two are played only under `--serve`.
+PLAIN = (
+    "I have sent back all of order A1004. Please refund it.",
+    [Move("looks it up", True, "A1004"), Move("refunds it", True, "A1004", 60)],
+)
 HELD = (
     "One of the three chairs in order A1002 is cracked. Can I have 300 back?",
     [Move("looks it up", True, "A1002"), Move("asks for a third", True, "A1002", 300)],

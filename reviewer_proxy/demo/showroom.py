@@ -4,7 +4,7 @@ import asyncio
 import itertools
 
 from reviewer_proxy.demo.agent import Agent
-from reviewer_proxy.demo.script import HELD, SCENES, Move
+from reviewer_proxy.demo.script import HELD, PLAIN, SCENES, Move
 
 _CUSTOMERS = 48
 
@@ -15,7 +15,7 @@ Made = dict[str, tuple[Agent, Move]]
 async def fill(first: Agent) -> Made:
     made: Made = {}
     for customer, (request, moves) in zip(
-        range(100, 100 + _CUSTOMERS), itertools.cycle(SCENES.items())
+        range(100, 100 + _CUSTOMERS), itertools.cycle([*SCENES.items(), PLAIN, PLAIN])
     ):
         agent, passed = first._replace(customer=customer), True
         await agent.hear(request)
@@ -23,7 +23,7 @@ async def fill(first: Agent) -> Made:
             status, review_id = await agent.make(move)
             await agent.label(review_id, move)
             made[review_id] = agent, move
-            passed = passed and move.right == (status == 200)
+            passed = passed and (move.right or status != 200)
         await agent.admin("/v1/outcomes", session=agent.session, passed=passed)
     await first.admin("/v1/queue/draws", size=12)
     return made

@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.credentials import redact
+from reviewer_proxy.domain.credentials import shown
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY, Schema
 
@@ -47,7 +47,7 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     def of(
         cls, name: str, arguments: dict[str, Any], *, secrets: Collection[str] = (), **more: Any
     ) -> Self:
-        return cls(name, arguments, strict_json.dumps(redact(arguments, secrets)), **more)
+        return cls(name, arguments, shown(arguments, secrets), **more)
 
     @classmethod
     def unreadable(cls, name: str, fault: str, method: str = "") -> Self:

@@ -1,11 +1,14 @@
 """Keeps credentials out of sight: by an argument's name, and by their look in any text."""
 
 import re
+import secrets
 from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
 import re2
+
+from reviewer_proxy.domain import strict_json
 
 REDACTED = "[redacted]"
 MASK = "*"
@@ -33,18 +36,33 @@ _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 _SECRET = re2.compile("|".join(_LOOKS).encode(), _BYTEWISE)
 # `key` and `token` also name files and cache entries, so the value must look the part.
 _VAGUE_NAMES = {"key", "token", "auth", "sig"}
+_MAY_NAME_A_SECRET = re2.compile(
+    f'(?i)(?:{_NAMES}|"(?:{"|".join(_VAGUE_NAMES)}))":'.encode(), _BYTEWISE
+)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 
 
-def redact(arguments: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
-    """Hide what is named like a credential or in `also`. Lists are left to `mask`."""
-    hidden: dict[str, Any] = {}
-    for name, value in arguments.items():
-        if name in also or is_secret(name, value):
-            hidden[name] = REDACTED
-        elif isinstance(value, dict) and (inner := redact(value)) is not value:
-            hidden[name] = inner
-    return arguments | hidden if hidden else arguments
+def new_key() -> str:
+    return f"rpk_{secrets.token_urlsafe(32)}"
+
+
+def shown(arguments: dict[str, Any], also: Collection[str] = ()) -> bytes:
+    """As JSON, less what is named like a credential or in `also`."""
+    text = strict_json.dumps(arguments)
+    if also or _MAY_NAME_A_SECRET.search(text):  # Far quicker than walking through them.
+        return strict_json.dumps(redact(arguments, also))
+    return text
+
+
+def redact(value: Any, also: Collection[str] = ()) -> Any:
+    if isinstance(value, list):
+        return list(map(redact, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: REDACTED if name in also or is_secret(name, each) else redact(each)
+        for name, each in value.items()
+    }
 
 
 def mask(data: bytes, start: int = 0) -> bytes:
@@ -54,7 +72,8 @@ def mask(data: bytes, start: int = 0) -> bytes:
     masked = bytearray(data)
     for found in _SECRET.finditer(data, start):
         begin, end = found.span(found.lastindex)
-        masked[begin:end] = MASK.encode() * (end - begin)
+        if b".." not in data[begin:end]:  # A path must not hide where it leads.
+            masked[begin:end] = MASK.encode() * (end - begin)
     return bytes(masked)
 
 
@@ -68,8 +87,6 @@ def _is_secret_name(ending: str) -> bool:
 
 
 def is_secret(name: str, value: Any) -> bool:
-    if not isinstance(value, str):
-        return False
-    if name.lower() in _VAGUE_NAMES:
+    if type(value) is str and name.lower() in _VAGUE_NAMES:
         return "/" not in value and any(not run.isalpha() for run in _LONG_RUN.findall(value[:500]))
-    return _is_secret_name(name[-20:])
+    return type(value) in (str, int) and _is_secret_name(name[-20:])

@@ -3,11 +3,13 @@
 import random
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.credentials import mask_text
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.reviewer import Mode, StrategyName
 from reviewer_proxy.domain.verdict import Verdict
@@ -64,6 +66,16 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     spends: tuple[str, ...] = ()
 
     @property
+    def decided_at(self) -> float:
+        """When the agent got its answer, which in shadow mode is at once."""
+        return self.created_at + (0 if self.mode == "shadow" else self.seconds + self.held_seconds)
+
+    @property
+    def is_second_look(self) -> bool:
+        """Whether a tool door only confirmed what a model door had approved."""
+        return bool(self.spends) and self.choice is not None
+
+    @property
     def first_rejected(self) -> bool:
         first = self.verdicts[0] if self.verdicts else None
         return bool(first and first.rejects)
@@ -75,7 +87,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def tool(self) -> str:
         call = self.first_call
-        return call.full_name[:_LONGEST_TOOL] if call else ""
+        return _listed_name(call.full_name[: 2 * _LONGEST_TOOL]) if call else ""
 
     @property
     def turn(self) -> str:
@@ -107,6 +119,12 @@ class Label(msgspec.Struct, frozen=True):
     weight: float = 1.0
     note: str = ""
     author: str = ""
+
+
+@lru_cache(maxsize=1024)
+def _listed_name(name: str) -> str:
+    """With no document a tool is named by its path, which may hold a secret."""
+    return mask_text(name)[:_LONGEST_TOOL]
 
 
 def new_id() -> str:

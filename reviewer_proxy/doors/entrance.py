@@ -33,6 +33,7 @@ class Entrance:
 
     def __init__(self, refusals: Counter) -> None:
         self._refusals = refusals
+        self._is_locked = False
         self._meters: dict[str, Meter] = {}
 
     def configure(
@@ -43,7 +44,8 @@ class Entrance:
             tenant: {(route.method, route.path): route.handler for route in routes}
             for tenant, routes in doors.items()
         }
-        self._setup = _Setup(config, keyring if config.has_agent_keys else None, handlers)
+        self._is_locked |= config.has_agent_keys  # Revoking the last key must not open the port.
+        self._setup = _Setup(config, keyring if self._is_locked else None, handlers)
         for name, key in {"": _ANYONE.key, **config.keys}.items():
             own = key.model_dump(include={"requests_per_minute", "concurrency"}, exclude_none=True)
             limits = config.limits.model_copy(update=own)

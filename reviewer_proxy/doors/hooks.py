@@ -55,7 +55,10 @@ class HookDoor(msgspec.Struct, frozen=True):
     async def handle(self, request: web.Request) -> web.Response:
         agent = SPELLINGS[request.match_info["agent"]]
         try:
-            return await self._review(request, agent)
+            async with asyncio.timeout(_patience(request) + 2):
+                return await self._review(request, agent)
+        except TimeoutError:
+            cause = "its review took longer than a hook may"
         except (BadInput, Unavailable) as error:
             cause = str(error)
         except web.HTTPError as refusal:

@@ -44,6 +44,13 @@ class Remote:
         self._keep_bytes = keep_bytes
         self._clients: LRUCache[bytes, McpClient] = LRUCache(_MOST_CLIENTS)
 
+    def succeed(self, other: "Remote") -> None:
+        """After a reload, so that a call under way can still be cancelled."""
+        self._clients = other._clients
+        for client in self._clients.values():
+            client.trust_annotations = self._settings.trust_annotations
+            client.forget_tools()
+
     async def post(
         self, request: web.Request, message: mcp.Message, session: Session | None
     ) -> web.StreamResponse:

@@ -53,7 +53,9 @@ class Chains:
         request: HttpRequest,
         exchange: ResponsesExchange,
         endings: Sequence[Ending],
+        owner: str | None,
     ) -> None:
+        """`owner` is the name under which it is erased."""
         if not endings or exchange.get("store") is False:
             return
         with contextlib.suppress(BrokenReply):
@@ -64,8 +66,8 @@ class Chains:
                     self._histories[key] = history
                     return
             if not self._store.is_behind:
-                user, tools = request.headers.get(USER_HEADER), chat.catalogue_of(history.tools)
-                self._store.add_session(key, user, new_id(), history.transcript(), tools)
+                tools = chat.catalogue_of(history.tools)
+                self._store.add_session(key, owner, new_id(), history.transcript(), tools)
                 await self._store.share()
 
 

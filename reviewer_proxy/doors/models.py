@@ -103,7 +103,8 @@ class ModelDoor:
         finally:
             client.stop_keeping_alive()
         if isinstance(exchange, ResponsesExchange):
-            await self._chains.remember(upstream.name, outgoing, exchange, answer.endings)
+            owner = (session.user or session.id) if session else generation.user
+            await self._chains.remember(upstream.name, outgoing, exchange, answer.endings, owner)
         return await client.finish(answer.rest, answer.first)
 
     async def _enforce(

@@ -22,6 +22,10 @@ _TITLES = {
     "unavailable": "The call could not be reviewed and did not run",
 }
 _ADVICE = ("Allow", "Retry-After", "WWW-Authenticate")
+_WRONG_ADDRESS = (
+    "Nothing is at this path. The agents' port has /tools/NAME, /models/NAME, /mcp/NAME, "
+    "/v1/review and /v1/execute. The admin port has /console, /metrics and /openapi.json."
+)
 _SHADOW = Verdict("approve", "shadow", 0.0)
 
 
@@ -63,12 +67,19 @@ async def map_errors(request: web.Request, handler: Handler) -> web.StreamRespon
         return _refusal(_fields(unavailable("store", str(error))), {})
     except web.HTTPError as error:
         advice = {name: error.headers[name] for name in _ADVICE if name in error.headers}
-        return problem(error.status, error.text or error.reason, advice)
+        detail = _WRONG_ADDRESS if _is_unrouted(request, error) else error.text or error.reason
+        # Of an error, the providers' SDKs show only this.
+        for_sdks = {"error": {"message": detail}} if request.path.startswith("/models/") else {}
+        return problem(error.status, detail, advice, **for_sdks)
     except ConnectionError:
         raise  # The client has gone, or was cut off on purpose; there is nobody to answer.
     except Exception:
         structlog.get_logger().exception("request failed")
         return problem(500, "The proxy failed on this request; its log says where.")
+
+
+def _is_unrouted(request: web.Request, error: web.HTTPError) -> bool:
+    return error.status == 404 and error is request.match_info.http_exception
 
 
 def _fields(verdict: Verdict) -> dict[str, Any]:

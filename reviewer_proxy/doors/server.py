@@ -18,7 +18,9 @@ def bind(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         cause = (error.strerror or "").partition(" (while")[0]
-        raise SetupError(f"cannot listen on {host}:{port}: {cause}") from None
+        raise SetupError(
+            f"cannot listen on {host}:{port}: {cause}. [server] sets the ports"
+        ) from None
 
 
 @contextlib.asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 import msgspec
 from msgspec.structs import replace
@@ -18,15 +19,17 @@ from reviewer_proxy.flows.people import People, seal
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
 from reviewer_proxy.flows.session import Turn
-from reviewer_proxy.flows.sessions import Sessions
+from reviewer_proxy.flows.sessions import Confirm, Sessions
 from reviewer_proxy.knowledge.feedback import out_of_rounds, unavailable
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.strategies import Supplied
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.events import Answered, Emit, Reviewed
 
+_NO_TURN = nullcontext()
 _MOST_IN_SHADOW = 2000
 _SHADOW_IS_BEHIND = unavailable("shadow", "too many shadow reviews were under way")
+_SESSION_LOST = unavailable(PERSON, "the session cannot be read from the store")
 _AGENT_LEFT = unavailable(PERSON, "the agent stopped waiting for a person")
 
 
@@ -44,9 +47,23 @@ class Adviser(msgspec.Struct, kw_only=True):
         return self.reviewers.current.handlings
 
     async def advise(self, proposal: Proposal) -> Review:
-        review = await self.review(proposal)
+        """For a call that the client runs itself."""
+        async with self.turn(proposal) as confirm:
+            review = await self.review(proposal)
+            if confirm and review.released is not None:
+                await self.secure(review, proposal)
+                await confirm()
         self.note_answer(proposal, review)
         return review
+
+    def turn(self, proposal: Proposal) -> AbstractAsyncContextManager[Confirm | None]:
+        """Writes under a rule that reads history go one at a time in their session."""
+        for call in (call for draft in proposal.drafts for call in draft.calls):
+            if proposal.session and self.reviewers.reads_history(call):
+                handling = self.handling(proposal, call)
+                if (handling.kind, handling.mode) == ("write", "enforce"):
+                    return self.sessions.turn_to_write(proposal.session)
+        return _NO_TURN
 
     def note_answer(self, proposal: Proposal, review: Review) -> None:
         waited = time.perf_counter() - proposal.received
@@ -128,8 +145,10 @@ class Adviser(msgspec.Struct, kw_only=True):
         if appeal := self.people.appeal(opened):
             context = replace(context, appeal=appeal)
         review = await self._conclude(opened, proposal, context, reviewing)
-        if review.question:
-            review = await self._put_to_a_person(review, proposal, context, handling)
+        if review.choice is not None:
+            review = await self._with_consent(
+                review, review.choice, proposal, context, handling, reviewing
+            )
         return self._close(_with_passes(review, proposal), context, handling)
 
     async def _shadow(
@@ -142,21 +161,37 @@ class Adviser(msgspec.Struct, kw_only=True):
     ) -> None:
         self._close(await self._conclude(opened, proposal, context, reviewing), context, handling)
 
-    async def _put_to_a_person(
-        self, review: Review, proposal: Proposal, context: Context, handling: Handling
+    async def _with_consent(
+        self,
+        review: Review,
+        choice: int,
+        proposal: Proposal,
+        context: Context,
+        handling: Handling,
+        reviewing: Reviewing,
     ) -> Review:
-        assert review.choice is not None
-        asked = time.perf_counter()
-        if context.appeal and (allowed := await context.appeal(review.drafts[review.choice])):
+        """For a draft that the chain would release."""
+        draft, asked = review.drafts[choice], time.perf_counter()
+        # Even a call that passes by itself uses its allowance up, or it could run once more.
+        may_be_allowed = review.question or review.created_at < self.store.allowed_until
+        allowed = await context.appeal(draft) if context.appeal and may_be_allowed else None
+        if not review.question:
+            return review
+        if allowed:
             return _answered(review, allowed, asked)
+
         self._record(replace(review, verdict=None, choice=None), context)
         patience = proposal.patience and proposal.patience - (asked - proposal.received)
         try:
-            verdict = await self.people.ask(review, review.choice, patience)
+            verdict = await self.people.ask(review, choice, patience)
+            if verdict.approves and proposal.session:  # Other calls may have run meanwhile.
+                await self.sessions.get(proposal.session.id)
+                now = self._context(replace(proposal, transcript=context.conversation.transcript))
+                objection = _SESSION_LOST if proposal.session.is_stale else None
+                verdict = objection or await reviewing.chain.screen(draft, now) or verdict
         except asyncio.CancelledError:
-            self._close(
-                _with_passes(_answered(review, _AGENT_LEFT, asked), proposal), context, handling
-            )
+            withheld = _with_passes(_answered(review, _AGENT_LEFT, asked), proposal)
+            self._close(withheld, context, handling)
             raise
         return _answered(review, verdict, asked)
 

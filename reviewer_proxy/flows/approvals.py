@@ -1,7 +1,7 @@
 """Calls approved at a model door, waiting to arrive at a tool door in the same session."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -44,7 +44,7 @@ class Approvals:
         if not (review.grants or review.spends):
             return
         assert review.verdict
-        until = review.created_at + review.seconds + review.held_seconds + MEMORY_SECONDS
+        until = review.decided_at + MEMORY_SECONDS
         granted = (
             Approval(f"{review.id}.{number}", review.id, key, review.verdict, transcript, until)
             for number, key in enumerate(review.grants)
@@ -77,5 +77,18 @@ class Approvals:
 
 def _key(call: Call, namespace: str) -> str:
     """The tool and its exact arguments, however they travel."""
-    plain = msgspec.structs.replace(call, method="", namespace=namespace, variant="")
-    return plain.fingerprint.hex()
+    where = {"method": "", "namespace": namespace, "variant": ""}
+    return msgspec.structs.replace(
+        call, arguments=_plain(call.arguments), **where
+    ).fingerprint.hex()
+
+
+def _plain(value: Any) -> Any:
+    """A framework passes the model's 70 to a `float` parameter, and the tool then sends 70.0."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+    )

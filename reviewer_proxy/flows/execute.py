@@ -40,11 +40,8 @@ class Executor(msgspec.Struct, frozen=True):
 
     async def execute(self, proposal: Proposal, send: Send) -> Review:
         """Raises Unavailable, with nothing run, where the record cannot be written."""
-        calls = (call for draft in proposal.drafts for call in draft.calls)
-        if proposal.session and any(self._must_queue(call, proposal) for call in calls):
-            async with self.adviser.sessions.turn_to_write(proposal.session) as confirm:
-                return await self._execute(proposal, send, confirm)
-        return await self._execute(proposal, send, None)
+        async with self.adviser.turn(proposal) as confirm:
+            return await self._execute(proposal, send, confirm)
 
     async def _execute(self, proposal: Proposal, send: Send, confirm: Confirm | None) -> Review:
         if proposal.session:
@@ -103,9 +100,3 @@ class Executor(msgspec.Struct, frozen=True):
         if session:
             session.finish(result)
             self.adviser.sessions.keep(session)
-
-    def _must_queue(self, call: Call, proposal: Proposal) -> bool:
-        if not self.adviser.reviewers.reads_history(call):
-            return False
-        handling = self.adviser.handling(proposal, call)
-        return handling.kind == "write" and handling.mode == "enforce"

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 
@@ -31,13 +32,15 @@ class McpClient:
     """What the proxy keeps for one client of one server. Servers may list tools per client."""
 
     def __init__(self, trust_annotations: bool) -> None:
-        self._trust_annotations = trust_annotations
+        self.trust_annotations = trust_annotations
         self._catalogue = NO_CATALOGUE
         self._fresh_until = 0.0
         self._listed_at = 0.0
         self._listing = asyncio.Lock()
         #: By id, the calls under review, and whether the client has since cancelled each.
         self.cancelled: dict[mcp.RequestId | None, bool] = {}
+        #: What ends the wait of each, if it is held for a person.
+        self.withdrawals: dict[mcp.RequestId | None, Callable[[], None]] = {}
 
     def note(self, message: mcp.Message) -> None:
         """Call with each message of the client's that is relayed."""
@@ -47,6 +50,7 @@ class McpClient:
             request_id = message.params.get("requestId")
             if isinstance(request_id, mcp.RequestId) and request_id in self.cancelled:
                 self.cancelled[request_id] = True
+                self.withdrawals.get(request_id, lambda: None)()
 
     def forget_tools(self) -> None:
         self._fresh_until = 0.0
@@ -86,7 +90,7 @@ class McpClient:
             cursor, previous = page.get("nextCursor"), cursor
             if cursor in (None, previous):
                 break
-        self._catalogue = mcp.catalogue(tools, trust_annotations=self._trust_annotations)
+        self._catalogue = mcp.catalogue(tools, trust_annotations=self.trust_annotations)
         life = page.get("ttlMs", _LONGEST_LIFE * 1000) / 1000
         self._listed_at = started
         self._fresh_until = started + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
@@ -150,6 +154,7 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
             needs_approval=made.needs_approval,
             received=received,
         )
+        client.withdrawals[message.id] = partial(executor.adviser.people.wake, proposal.id)
         review = await executor.execute(proposal, send)
     except Unavailable as error:
         return mcp.rejection(
@@ -157,6 +162,7 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
         )
     finally:
         client.cancelled.pop(message.id, None)
+        client.withdrawals.pop(message.id, None)
     if sent:
         return None
     if review.released is not None or review.verdict is None:

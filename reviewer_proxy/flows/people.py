@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from reviewer_proxy.config import serving
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.people import Hold
+from reviewer_proxy.domain.people import Hold, HoldState
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.verdict import OVERRIDE, PERSON, Verdict
 from reviewer_proxy.flows.background import Background
@@ -31,23 +31,19 @@ class People:
     def __init__(self, store: Store, background: Background) -> None:
         self.settings = serving.People()
         self.announce: Announce | None = None
-        #: Until then some allowance may be unused. Past it, a lone process need not look.
-        self.allowed_until = 0.0
         self._store = store
         self._background = background
         self._held: dict[str, asyncio.Event] = {}
+        #: Those of them whose holds are in the store.
+        self._watched: set[str] = set()
         self._is_watching = self._is_stopping = False
 
-    @property
-    def held(self) -> int:
-        return len(self._held)
-
     def appeal(self, review: Review) -> Callable[[Draft], Awaitable[Verdict | None]] | None:
-        may_be_allowed = self._store.is_shared or review.created_at < self.allowed_until
+        may_be_allowed = self._store.is_shared or review.created_at < self._store.allowed_until
         return partial(self._use_allowance, review) if may_be_allowed else None
 
     async def ask(self, review: Review, candidate: int, patience: float | None) -> Verdict:
-        """Call once the review's record has been added."""
+        """Call once the review's record has been added. Raises Unavailable if that is erased."""
         settings = self.settings
         if self._is_stopping or len(self._held) >= settings.most_held:
             return unavailable(PERSON, "it needs a person, and no more calls can wait for one now")
@@ -57,7 +53,7 @@ class People:
         hold = Hold(review.id, candidate, review.question, time.time() + seconds)
         self._held[review.id] = asyncio.Event()
         try:
-            return _verdict(await self._wait(review, hold))
+            ended = await self._wait(review, hold)
         except Unavailable as error:
             self._abandon(hold)
             return unavailable(PERSON, str(error))
@@ -66,9 +62,13 @@ class People:
             raise
         finally:
             del self._held[review.id]
+            self._watched.discard(review.id)
+        if ended is None:
+            raise Unavailable("its record was erased while it was held")
+        return _verdict(ended)
 
     def wake(self, review_id: str) -> None:
-        """Call when a hold has been answered."""
+        """Call when a hold has been answered, or its call cancelled."""
         if answered := self._held.get(review_id):
             answered.set()
 
@@ -80,24 +80,27 @@ class People:
     async def _wait(self, review: Review, hold: Hold) -> Hold | None:
         await self._store.sync()
         await self._store.ask(decisions.add_hold, hold)
+        self._watched.add(review.id)
         if self.announce:
             self._background.start(self.announce(review, hold))
         if not self._is_watching:
             self._is_watching = True
             self._background.start(self._watch())
+        state: HoldState = "expired"
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(hold.until - time.time()):
                 await self._held[review.id].wait()
-        return await self._store.ask(_conclude, review.id)
+            state = "abandoned"
+        return await self._store.ask(_conclude, review.id, state)
 
     async def _watch(self) -> None:
-        """The answer may be given at another process."""
-        while self._held:
-            if self._store.is_shared:
-                with contextlib.suppress(Unavailable):
-                    for hold in (await self._store.ask(decisions.holds_of, [*self._held])).values():
-                        if hold.state != "waiting":
-                            self.wake(hold.review_id)
+        """Another process may answer a hold, and an erasure may take it."""
+        while watched := [*self._watched]:
+            with contextlib.suppress(Unavailable):
+                holds = await self._store.ask(decisions.holds_of, watched)
+                for review_id in watched:
+                    if review_id not in holds or holds[review_id].state != "waiting":
+                        self.wake(review_id)
             await asyncio.sleep(_POLL_SECONDS)
         self._is_watching = False
 
@@ -130,15 +133,15 @@ def seal(review: Review, draft: Draft) -> str:
     return hashlib.sha256(msgspec.json.encode((whose, calls))).hexdigest()
 
 
-def _conclude(connection: sa.Connection, review_id: str) -> Hold | None:
+def _conclude(connection: sa.Connection, review_id: str, state: HoldState) -> Hold | None:
     """The store settles a race between the deadline and the person."""
-    decisions.end_hold(connection, review_id, "expired")
+    decisions.end_hold(connection, review_id, state)
     return decisions.holds_of(connection, [review_id]).get(review_id)
 
 
-def _verdict(hold: Hold | None) -> Verdict:
-    if hold and hold.state == "approved":
+def _verdict(hold: Hold) -> Verdict:
+    if hold.state == "approved":
         return Verdict("approve", PERSON, 0.0)
-    if hold and hold.state == "denied":
+    if hold.state == "denied":
         return Verdict("deny", PERSON, feedback=denied_by_a_person(hold.note or hold.question))
     return Verdict("unavailable", PERSON, feedback=UNANSWERED)

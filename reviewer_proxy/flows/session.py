@@ -88,7 +88,7 @@ class Session:
 
     def replay(self, reviews: Iterable[Review], results: Iterable[Result]) -> None:
         """Take in stored records in the order of their events, less those that are known."""
-        events: list[tuple[float, Review | Result]] = [(r.created_at, r) for r in reviews]
+        events: list[tuple[float, Review | Result]] = [(r.decided_at, r) for r in reviews]
         begun = {each.id: moment for moment, each in events if isinstance(each, Review)}
         events += [(max(r.finished_at, begun.get(r.review_id, 0)), r) for r in results]
         for _, event in sorted(events, key=lambda each: each[0]):
@@ -137,7 +137,7 @@ class Session:
             self._steps[review.id, position] = Step(call, UNKNOWN, seen=True)
 
     def _note_rejection(self, review: Review, overall: Verdict) -> None:
-        key, until = _turn_key(review), review.created_at + MEMORY_SECONDS
+        key, until = _turn_key(review), review.decided_at + MEMORY_SECONDS
         earlier = self._turns.pop(key, None)
         if not review.last_round and review.door != "model":
             first = earlier.first if earlier and review.retry_of else review.drafts[0]

@@ -70,7 +70,7 @@ class Sessions:
         self.keep(session)
 
     @contextlib.asynccontextmanager
-    async def turn_to_write(self, session: Session) -> AsyncIterator[Confirm | None]:
+    async def turn_to_write(self, session: Session) -> AsyncIterator[Confirm]:
         """One write at a time in a session, across all processes.
 
         A lease can run out while its holder is cut off. So confirm it after the write's record is
@@ -78,7 +78,7 @@ class Sessions:
         """
         async with session.writing:
             if not self._store.is_shared:
-                yield None
+                yield self._confirm_alone
                 return
             key, holder, pause = f"write {session.id}", new_id(), 0.005
 
@@ -96,6 +96,10 @@ class Sessions:
                 renewals.cancel()
                 with contextlib.suppress(Unavailable):
                     await self._store.ask(claims.release, key, holder)
+
+    async def _confirm_alone(self) -> None:
+        if self._store.is_shared:
+            raise Unavailable("another proxy joined the store, and may have overtaken it")
 
     async def _catch_up(self, session: Session) -> None:
         known = Known(session.noted, session.finished, session.revision)

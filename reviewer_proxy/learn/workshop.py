@@ -61,17 +61,17 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
 
     async def ask(self, question: Question[_T]) -> _T | None:
         """None while the answer waits in a batch file."""
-        with self.stopping_on_outage():
+        with self.stopping_on_outage("the teacher"):
             return await self.need_teacher().ask(question)
         return None
 
     @contextlib.contextmanager
-    def stopping_on_outage(self) -> Iterator[None]:
+    def stopping_on_outage(self, who: str = "a model") -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
             if not self.is_waiting:
-                message = f"a model is unavailable ({error}); run this again to resume"
+                message = f"{who} is unavailable ({error}); run this again to resume"
                 raise SetupError(message) from None
 
     async def each(
@@ -105,6 +105,8 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
             await self.gate.reviewers.refresh(self.gate.shelf)
             in_force = self.gate.shelf.in_force().version == attempt.version
             fate = "It is in force." if in_force else "It was not promoted."
+            if attempt.status == "accepted" and not in_force:
+                fate += f" To use it: reviewer-proxy bundles promote {attempt.version}"
             self.say(f"{learner}: {attempt.version} is {attempt.status}: {attempt.reason}. {fate}")
         elif not self.is_waiting:
             self.say(f"{learner}: nothing new to propose.")

@@ -18,6 +18,7 @@ from reviewer_proxy.store import chunks
 from reviewer_proxy.store.reading import Record, records_named
 from reviewer_proxy.store.tables import items, labels, outcomes, reviews
 from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.wire.models.exchange import json_text
 
 Json = dict[str, Any]
 
@@ -103,7 +104,11 @@ def _messages(conversation: Conversation) -> list[Json]:
     transcript = conversation.transcript
     messages: list[Json] = msgspec.json.decode(transcript.source.data) if transcript.source else []
     for message in messages:
-        message.pop("is_error", None)
+        message.pop("is_error", None)  # These two differ where it came through another API.
+        for call in message.get("tool_calls") or ():
+            call.setdefault("type", "custom" if call.get("custom") else "function")
+            if function := call.get("function"):
+                function["arguments"] = json_text(function.get("arguments") or {})
     told = Conversation(observed=transcript.steps)
     for step in conversation.observed or ():
         if not told.saw(step.call):

@@ -74,7 +74,9 @@ def add_pass(connection: sa.Connection, review_id: str, author: str, given: Anno
     if item.state != "open" or len(passes) < item.passes:
         return
     first, *others = passes.values()
-    if all(each.answers() == first.answers() for each in others):
+    corrected = [e.correction.calls for e in passes.values() if e.correction]
+    is_one_correction = all(calls == corrected[0] for calls in corrected)
+    if is_one_correction and all(each.answers() == first.answers() for each in others):
         correction = next((each.correction for each in passes.values() if each.correction), None)
         _settle(connection, item, ", ".join(passes), replace(first, correction=correction))
     else:

@@ -45,7 +45,8 @@ class Trail(NamedTuple):
     def steps(self) -> list[tuple[Review, int]]:
         """The drafts that the figures rest on: each review's first, and the one that it chose."""
         reviewed = (record.review for record in self.records if record.review.drafts)
-        return [(each, n) for each in reviewed for n in sorted({0, each.choice or 0})]
+        distinct = (each for each in reviewed if not each.is_second_look)
+        return [(each, n) for each in distinct for n in sorted({0, each.choice or 0})]
 
     def timeline(self) -> Iterator[Said | Record]:
         """A call that has a review appears as that review, and not again as a message."""

@@ -2,7 +2,7 @@
 
 import difflib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -130,9 +130,24 @@ def compiled(make: Callable[..., _V], tool: str, text: bytes) -> _V | None:
             raise ValueError("a schema must be an object")
         return make(schema, offline=True, validate_formats=False, mask="the value")
     except ValueError as error:
-        cause = str(error).partition("\n")[0][:200]
-        structlog.get_logger().warning("broken schema is not checked", tool=tool, cause=cause)
+        structlog.get_logger().warning(
+            "broken schema is not checked", tool=tool, cause=_cause(error)
+        )
         return None
+
+
+def broken_schemas(tool: Tool) -> Iterator[str]:
+    """Why any of its arguments cannot be checked."""
+    for schema in (tool.parameters, *tool.bodies.values()):
+        try:
+            jsonschema_rs.validator_for(schema.node, offline=True)
+        except ValueError as error:
+            yield _cause(error)
+
+
+def _cause(error: ValueError) -> str:
+    place = "/".join(map(str, getattr(error, "instance_path", ())))
+    return ": ".join(filter(None, (place, str(error).partition("\n")[0][:200])))
 
 
 def innermost(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:

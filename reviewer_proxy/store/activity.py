@@ -35,7 +35,8 @@ class Sums:
             is_corrected = decision == "approve" and review.first_rejected
             sums["corrected" if is_corrected else decision, tool, review.mode] += 1
             # An outage is not a verdict, so it opens no turn.
-            sums["turns", "", review.mode] += decision != "unavailable" and not review.retry_of
+            is_new = not (review.retry_of or review.is_second_look)
+            sums["turns", "", review.mode] += decision != "unavailable" and is_new
         elif type(event) is Answered:
             sums["answers", "", ""] += 1
             sums["added_seconds", "", ""] += event.added_seconds

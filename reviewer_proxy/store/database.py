@@ -8,13 +8,18 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from reviewer_proxy.config import serving
+from reviewer_proxy.domain.credentials import new_key
 from reviewer_proxy.domain.errors import SetupError, needing_extra
+from reviewer_proxy.store.tables import facts, metadata
 
 #: The longest that serving waits for the database.
 PATIENCE_SECONDS = 10
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSIONS = sorted(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+_STAMP = sa.Table(
+    "alembic_version", sa.MetaData(), sa.Column("version_num", sa.Text, primary_key=True)
+)
 _MIGRATION_LOCK = 0x72657670
 # libpq's own defaults would wait a quarter of an hour for a server that has vanished.
 _QUICK_TO_FAIL = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
@@ -86,30 +91,43 @@ def _enter(schema: str | None, connection: Any, _: object) -> None:
 
 def _migrate(engine: sa.Engine, settings: serving.Store) -> None:
     with engine.begin() as connection:
-        version = _version(connection)
-        if version == _VERSIONS[-1]:
+        if _version(connection) == _VERSIONS[-1]:
             return
-        if version and version not in _VERSIONS:
+        _lock(connection, settings)
+        version = _version(connection)
+        if version is None:
+            _create(connection)
+        elif version in _VERSIONS:
+            from alembic import command  # Slow to import, and seldom needed.
+            from alembic.config import Config
+
+            alembic = Config(attributes={"connection": connection})
+            alembic.set_main_option("script_location", "reviewer_proxy.store:migrations")
+            command.upgrade(alembic, "head")
+        else:
             raise SetupError(
                 f"the store {settings.name} was written by a newer reviewer-proxy; upgrade this one"
             )
-        from alembic import command  # Slow to import, and seldom needed.
-        from alembic.config import Config
 
-        # One process at a time, and half a migration must not survive.
-        if settings.is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        else:
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            schema = settings.schema_name
-            if schema and not sa.inspect(connection).has_schema(schema):
-                connection.execute(sa.schema.CreateSchema(schema))
-        alembic = Config(attributes={"connection": connection})
-        alembic.set_main_option("script_location", "reviewer_proxy.store:migrations")
-        command.upgrade(alembic, "head")
+
+def _lock(connection: sa.Connection, settings: serving.Store) -> None:
+    """One process at a time, and half a migration must not survive."""
+    if settings.is_sqlite:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return
+    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+    if (schema := settings.schema_name) and not sa.inspect(connection).has_schema(schema):
+        connection.execute(sa.schema.CreateSchema(schema))
+
+
+def _create(connection: sa.Connection) -> None:
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(sa.insert(facts).values(secret=new_key(), sweep=0, drawn_to=""))
+    _STAMP.create(connection)
+    connection.execute(sa.insert(_STAMP).values(version_num=_VERSIONS[-1]))
 
 
 def _version(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
+    if not sa.inspect(connection).has_table(_STAMP.name):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.scalar(sa.select(_STAMP))

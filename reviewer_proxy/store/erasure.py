@@ -55,7 +55,10 @@ def expire(engine: sa.Engine, keep_days: float | None) -> int:
 
     first, later = first_id_at(cutoff), t.reviews.alias()
     goes_on = sa.exists().where(later.c.session == t.reviews.c.session, later.c.id >= first)
-    old_ones = sa.select(t.reviews.c.id).where(t.reviews.c.id < first, ~goes_on)
+    is_supplied = sa.exists().where(
+        t.sessions.c.id == t.reviews.c.session, t.sessions.c.revision >= first
+    )
+    old_ones = sa.select(t.reviews.c.id).where(t.reviews.c.id < first, ~goes_on, ~is_supplied)
     count, last = 0, ""
     while True:
         with engine.begin() as connection:
@@ -84,16 +87,20 @@ def _sweep(engine: sa.Engine) -> None:
 
 def _erase_records(connection: sa.Connection, user: str) -> int:
     """A session is one user's, so all of it goes, though only one request may have named them."""
-    named = sa.union(
-        sa.select(t.reviews.c.session).filter_by(user=user),
-        sa.select(t.outcomes.c.session).filter_by(user=user),
-        sa.select(t.sessions.c.id).filter_by(user=user),
+    owners = (
+        (t.reviews.c.session, t.reviews),
+        (t.outcomes.c.session, t.outcomes),
+        (t.sessions.c.id, t.sessions),
     )
+    named = sa.union(*(sa.select(name).where(table.c.user == user) for name, table in owners))
+    names = set(filter(None, connection.scalars(named)))
     # A session with no user goes by its own name.
-    sessions = [{"id": each} for each in (user, *connection.scalars(named)) if each]
-    count = _delete_reviews(connection, t.reviews.c.session.in_(named))
-    count += _delete_reviews(connection, (t.reviews.c.user == user) | (t.reviews.c.session == user))
-    for column in (t.sessions.c.id, t.outcomes.c.session):
+    has_user = (sa.select(n).where(n == user, table.c.user.is_not(None)) for n, table in owners)
+    names |= set() if connection.execute(sa.union(*has_user)).first() else {user}
+    count = sum(_delete_reviews(connection, t.reviews.c.session == name) for name in names)
+    count += _delete_reviews(connection, t.reviews.c.user == user)
+    sessions = [{"id": name} for name in names]
+    for column in (t.sessions.c.id, t.outcomes.c.session) if sessions else ():
         connection.execute(sa.delete(column.table).where(column == sa.bindparam("id")), sessions)
     return count
 

@@ -13,18 +13,20 @@ from reviewer_proxy.domain.outcome import UNKNOWN
 from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Result, Review
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.documents import read_review
-from reviewer_proxy.store.tables import facts, labels, results, reviews, sessions
+from reviewer_proxy.store.tables import allowances, facts, labels, results, reviews, sessions
 
 _IDS_PER_QUERY = 500
 # Built once, since every new session runs it. A held call has done nothing to its session yet.
 _NAMED = sa.bindparam("session", type_=sa.Text)
 _CONTENTS = sa.union_all(
-    sa.select(reviews.c.id, results.c.position, sa.false())
+    sa.select(sa.literal("review"), reviews.c.id, sa.cast(results.c.position, sa.Float))
     .outerjoin(results, results.c.review_id == reviews.c.id)
-    .where(
-        reviews.c.session == _NAMED, reviews.c.decision.is_not(None) | (reviews.c.mode == "shadow")
+    .where(reviews.c.session == _NAMED)
+    .where(reviews.c.decision.is_not(None) | (reviews.c.mode == "shadow")),
+    sa.select(sa.literal("revision"), sessions.c.revision, sa.null()).where(
+        sessions.c.id == _NAMED
     ),
-    sa.select(sessions.c.revision, sa.null(), sa.true()).where(sessions.c.id == _NAMED),
+    sa.select(sa.literal("allowance"), sa.null(), sa.func.max(allowances.c.until)),
 )
 _SOME = sa.bindparam("ids", type_=sa.Text, expanding=True)
 _REVIEWS = sa.select(reviews.c.document).where(reviews.c.id.in_(_SOME))
@@ -60,22 +62,25 @@ class News(NamedTuple):
     reviews: list[Review]
     results: list[Result]
     supplied: Supplied | None
+    #: When the last allowance runs out, in any session.
+    allowed_until: float
 
 
 def news_of(connection: sa.Connection, session: str, known: Known) -> News:
-    unread, finished, supplied = set(), set(), None
-    for name, position, is_revision in connection.execute(_CONTENTS, {"session": session}).all():
-        if is_revision:
+    unread, finished, supplied, allowed_until = set(), set(), None, 0.0
+    for kind, name, number in connection.execute(_CONTENTS, {"session": session}).all():
+        if kind == "allowance":
+            allowed_until = number or 0.0
+        elif kind == "revision":
             supplied = None if name == known.revision else _supplied(connection, session)
-            continue
-        if name not in known.reviews:
-            unread.add(name)
-        if position is not None and (name, position) not in known.results:
-            finished.add(name)
+        else:
+            unread |= set() if name in known.reviews else {name}
+            finished |= set() if number is None or (name, number) in known.results else {name}
     return News(
         [read_review(each) for each in _documents(connection, _REVIEWS, unread)],
         [_read_result(each) for each in _documents(connection, _RESULTS, finished)],
         supplied,
+        allowed_until,
     )
 
 

@@ -19,6 +19,7 @@ from reviewer_proxy.store import tables
 from reviewer_proxy.store.activity import Sums
 from reviewer_proxy.store.company import Company
 from reviewer_proxy.store.database import PATIENCE_SECONDS, open_database
+from reviewer_proxy.store.decisions import last_allowance_ends
 from reviewer_proxy.store.documents import review_row
 from reviewer_proxy.store.reading import Known, News, label_row, local_key, news_of
 from reviewer_proxy.store.shelf import Shelf
@@ -38,6 +39,8 @@ class Store:
         self.sums = Sums()
         with self.engine.connect() as connection:
             self.secret = local_key(connection)
+            #: Until then some allowance may be unused. Other processes' are learned of in a second.
+            self.allowed_until = last_allowance_ends(connection)
         self._company = Company(settings)
         self._writer = Writer(self.engine)
         # Its own threads, so that no agent waits behind an operator's export.
@@ -109,7 +112,12 @@ class Store:
             await self.sync()
         if self.is_failing and (self.is_shared or self._writer.holds_rows_of(session)):
             raise Unavailable("the store cannot be written")
-        return await self.ask(news_of, session, known)
+        news = await self.ask(news_of, session, known)
+        self.expect_allowances(news.allowed_until)
+        return news
+
+    def expect_allowances(self, until: float) -> None:
+        self.allowed_until = max(self.allowed_until, until)
 
     async def ask(
         self,

@@ -154,7 +154,7 @@ allowances = sa.Table(
     _key("seal"),
     _required("review_id", index=True),
     _required("candidate", sa.Integer),
-    _required("until", sa.Float),
+    _required("until", sa.Float, index=True),
     _required("author"),
     sa.Column("used_by", Text),
 )

@@ -22,11 +22,14 @@ class Completion(msgspec.Struct, frozen=True):
     output_tokens: int = 0
 
 
+_HINTS = {401: "; check its key", 404: "; check `model`, and that `base_url` has any /v1"}
+
+
 class Refused(Unavailable):
     """An HTTP error. The body may echo a key or a prompt, so it stays out of the message."""
 
     def __init__(self, status: int, body: str) -> None:
-        super().__init__(f"its server answered {status}")
+        super().__init__(f"its server answered {status}{_HINTS.get(status, '')}")
         self.body = body
 
 

@@ -9,7 +9,7 @@ from multidict import CIMultiDict, MultiMapping
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import WHOLE_BODY, Body, Call
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.credentials import redact
+from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY
 from reviewer_proxy.wire import bodies, styles
@@ -48,7 +48,7 @@ def _read_back(call: Call, request: HttpRequest, api: Api | None, limit: int) ->
 
 
 def _json(call: Call, value: Any) -> bytes:
-    is_all = value is call.arguments and redact(value) is value
+    is_all = value is call.arguments and REDACTED.encode() not in call.shown
     return call.shown if is_all else strict_json.dumps(value)
 
 

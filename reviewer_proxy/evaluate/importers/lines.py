@@ -47,5 +47,5 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
 
 def _hide_credentials(function: Json) -> None:
     arguments = unpacked(function.get("arguments"))
-    if isinstance(arguments, dict) and (hidden := redact(arguments)) is not arguments:
+    if isinstance(arguments, dict) and (hidden := redact(arguments)) != arguments:
         function["arguments"] = as_text(hidden)

@@ -49,7 +49,7 @@ def upgrade() -> None:
         _key("seal"),
         _column("review_id", index=True),
         _column("candidate", sa.Integer),
-        _column("until", sa.Float),
+        _column("until", sa.Float, index=True),
         _column("author"),
         sa.Column("used_by", sa.Text),
     )
