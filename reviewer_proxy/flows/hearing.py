@@ -1,0 +1,139 @@
+"""One proposal before the reviewers: its review as opened, as concluded, and in its turn."""
+
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
+from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.reviewer import Context, Handling
+from reviewer_proxy.domain.verdict import Ruling
+from reviewer_proxy.flows.people import seal
+from reviewer_proxy.flows.proposal import Proposal
+from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.flows.session import Turn
+from reviewer_proxy.knowledge.feedback import out_of_rounds
+from reviewer_proxy.review.strategies import Supplied
+
+
+class Hearing(msgspec.Struct):
+    proposal: Proposal
+    reviewing: Reviewing
+    context: Context
+    #: That of the call which sets the mode and the strategy.
+    handling: Handling
+
+    @classmethod
+    def of(cls, proposal: Proposal, reviewing: Reviewing) -> "Hearing":
+        """It sees the session as that is now."""
+        if session := proposal.session:
+            conversation = session.conversation(proposal.transcript, proposal.door)
+        else:
+            conversation = Conversation(proposal.transcript or NO_TRANSCRIPT)
+        user, handlings = proposal.user or (session.user if session else None), reviewing.handlings
+        context = handlings.context(conversation, proposal.catalogue, proposal.backend, user)
+        if proposal.approval or proposal.needs_approval:
+            context = replace(
+                context, approval=proposal.approval, needs_approval=proposal.needs_approval
+            )
+        each = [context.handling(call) for draft in proposal.drafts for call in draft.calls]
+        # A draft is judged whole, so one enforced call puts all of it under enforcement.
+        leading = [handling for handling in each if handling.mode == "enforce"] or each
+        return cls(proposal, reviewing, context, leading[0] if leading else handlings.default)
+
+    def opened(self) -> Review:
+        proposal, transcript = self.proposal, self.context.conversation.transcript
+        return Review(
+            id=proposal.id,
+            created_at=time.time(),
+            door=proposal.door,
+            backend=proposal.backend,
+            session=proposal.session.id if proposal.session else None,
+            mode=self.handling.mode,
+            strategy=proposal.strategy or self.handling.strategy,
+            user=self.context.user,
+            bundle=self.reviewing.bundle.version,
+            drafts=proposal.drafts,
+            mark=transcript.mark if proposal.session else 0,
+            whole=transcript.whole,
+            heard=len(transcript.messages),
+            receipts=transcript.receipts,
+            spends=proposal.spends,
+        )
+
+    async def concluded(self, opened: Review) -> Review:
+        proposal, context, reviewing = self.proposal, self.context, self.reviewing
+        started = time.perf_counter()
+        source = proposal.source if opened.mode == "enforce" else None
+        supplied = Supplied(opened.drafts, reviewing.strategies.most_candidates)
+        ruling = await reviewing.strategies.run(opened.strategy, source or supplied, context)
+        drafts = ruling.drafts if source else opened.drafts
+
+        # With a source, the whole turn is this one review. Without, the agent itself retries,
+        # which can be seen only where it hears the feedback and has a session.
+        session = proposal.session if opened.mode == "enforce" and not source else None
+        turn = session.open_turn(opened) if session else None
+        round_ = turn.rounds + 1 if turn else 1
+        if source and opened.strategy == "progressive":
+            round_ = len(drafts)
+        verdict = ruling.verdict
+        if last_round := bool(session and round_ > reviewing.settings.rounds):
+            verdict = out_of_rounds(verdict)
+        choice = _choice(ruling, context)
+        question = (
+            "" if choice is None else reviewing.chain.question(drafts[choice], verdict, context)
+        )
+        unjudged = (None,) * (len(drafts) - len(ruling.verdicts))
+        return replace(
+            opened,
+            drafts=drafts,
+            retry_of=turn.id if turn else None,
+            round=round_,
+            last_round=last_round,
+            verdict=verdict,
+            verdicts=ruling.verdicts + unjudged,
+            choice=choice,
+            question=question,
+            lessons=_lessons(ruling, context, reviewing),
+            unchanged=_is_unchanged(turn, ruling, choice),
+            seconds=time.perf_counter() - started,
+        )
+
+    def with_passes(self, review: Review) -> Review:
+        """Adds what a later call needs, to be let through on the strength of this review."""
+        withheld = [n != review.choice and bool(v) for n, v in enumerate(review.verdicts)]
+        if any(withheld):
+            drafts = zip(review.drafts, withheld, strict=True)
+            review = replace(review, seals=tuple(seal(review, d) if w else "" for d, w in drafts))
+        session, is_approved = self.proposal.session, review.verdict and review.verdict.approves
+        if review.door == "model" and session and is_approved and review.choice is not None:
+            draft, is_alternative = review.drafts[review.choice], self.proposal.is_alternative
+            grants = session.approvals.grants_for(draft, alternative=is_alternative)
+            return replace(review, grants=grants)
+        return review
+
+
+def _choice(ruling: Ruling, context: Context) -> int | None:
+    """In an outage: the first draft that passed the checks and whose tools all opted in."""
+    if ruling.verdict.decision != "unavailable":
+        return ruling.choice
+    for index, (draft, verdict) in enumerate(zip(ruling.drafts, ruling.verdicts, strict=True)):
+        opted_in = {context.handling(call).on_outage for call in draft.calls} == {"forward"}
+        if opted_in and verdict and verdict.decision == "unavailable":
+            return index
+    return None
+
+
+def _lessons(ruling: Ruling, context: Context, reviewing: Reviewing) -> tuple[str, ...]:
+    verdicts = zip(ruling.drafts, ruling.verdicts, strict=True)
+    judged = [draft for draft, verdict in verdicts if verdict and verdict.reviewer == "model"]
+    return (
+        tuple(each.id for each in reviewing.prompts.lessons_for(judged, context)) if judged else ()
+    )
+
+
+def _is_unchanged(turn: Turn | None, ruling: Ruling, choice: int | None) -> bool:
+    if turn is None or choice is None:
+        return False
+    return ruling.drafts[choice].fingerprint == turn.first.fingerprint
