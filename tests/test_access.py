@@ -2,12 +2,14 @@
 
 import asyncio
 import hashlib
+import socket
 import ssl
 import subprocess
 import tomllib
 
 import openai
 import pytest
+from aiohttp import web
 
 from reviewer_proxy.domain.errors import SetupError
 from tests.client import LIMIT_RULE, call, eventually, tool, user
@@ -276,3 +278,23 @@ async def test_revoking_the_last_key_opens_no_port(start):
     await proxy.running.configure(proxy.running.config.model_copy(update={"keys": {}}))
     assert (await refund(proxy, "bot")).status == 401
     assert (await proxy.send("GET", "/v1/reviews", admin=True)).status == 401
+
+
+@pytest.mark.skipif(
+    not hasattr(socket, "TCP_USER_TIMEOUT"), reason="only Linux drops such a client"
+)
+async def test_a_client_that_stops_reading_is_dropped(start, backend):
+    async def endless(_):
+        response = web.StreamResponse()
+        await response.prepare(backend.request)
+        try:
+            while True:
+                await response.write(b"x" * 2**16)
+        finally:
+            released.set()
+
+    backend.reply, released = endless, asyncio.Event()
+    proxy = await start(server="client_seconds = 0.5")
+    with socket.create_connection(("127.0.0.1", int(proxy.url.rpartition(":")[2]))) as client:
+        client.sendall(b"GET /tools/shop/look HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await asyncio.wait_for(released.wait(), 10)

@@ -1,6 +1,15 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from reviewer_proxy.config import model as config
+from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE
+from reviewer_proxy.domain.conversation import Conversation, Step
 from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.review.rule import Rule
 from tests.client import LIMIT_RULE, call, user
 from tests.test_openapi import SHOP
 
@@ -97,3 +106,43 @@ async def test_a_faulty_rule_is_refused_with_its_file_and_line(start, tmp_path, 
 async def test_a_rule_for_the_review_api_may_name_a_tool_that_no_backend_has(start):
     proxy = await start(rule("true", tool="bash") + "external = true", shop=SHOP)
     assert (await proxy.review(call("bash")))["decision"] == "deny"
+
+
+PARTS = st.sampled_from(
+    [
+        'c.tool == "refund"',
+        'c.tool == "Look"',
+        '!(c.tool == "refund")',
+        "c.args.id == args.id",
+        "c.args.id != args.id",
+        "(c.ok || c.args.id == args.id)",
+        'c.tool == "refund" == false',
+        "c.ok",
+    ]
+)
+LOOPS = st.builds(
+    lambda sign, joint, parts: f"{sign}calls.exists(c, {joint.join(parts)})",
+    st.sampled_from(["", "!"]),
+    st.sampled_from([" && ", " && ", " || "]),
+    st.lists(PARTS, min_size=1, max_size=3),
+)
+CALLS = st.builds(
+    lambda name, value: Call.of(name, {"id": value}),
+    st.sampled_from(["refund", "REFUND", "look"]),
+    st.sampled_from(["7", 7, "8"]),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(LOOPS | st.just("size(calls) > 2"), min_size=1, max_size=2), CALLS, st.data())
+def test_leaving_out_calls_that_cannot_matter_changes_no_answer(loops, made, data):
+    outcomes = st.sampled_from([Outcome("ok"), Outcome("failed")])
+    steps = data.draw(st.lists(st.builds(Step, CALLS, outcomes), max_size=4))
+    context = Context(Conversation(observed=steps), NO_CATALOGUE, "", None)
+    condition = " && ".join(loops)
+    # The second form means the same, and is not narrowed.
+    narrowed, whole = (
+        Rule(config.Rule(tool="*", deny_if=text), {})
+        for text in (condition, f"{condition} && size(calls) >= 0")
+    )
+    assert narrowed.holds(made, (), context) == whole.holds(made, (), context)

@@ -110,12 +110,12 @@ class Adviser(msgspec.Struct, kw_only=True):
         review = await hearing.concluded(opened)
         # Even a call that passes by itself uses its allowance up, or it could run once more.
         may_be_allowed = review.question or review.created_at < self.store.allowed_until
-        if review.choice is not None and may_be_allowed:
-            allowed = await appeal(review.drafts[review.choice]) if appeal else None
+        if (choice := review.choice) is not None and may_be_allowed:
+            allowed = await appeal(review.drafts[choice]) if appeal else None
             if review.question and allowed:
                 review = _answered(review, allowed, time.perf_counter())
             elif review.question:
-                review = await self._hold(hearing, review, review.choice)
+                review = await self._hold(hearing, review, choice)
         return self._close(hearing, hearing.with_passes(review))
 
     async def _shadow(self, hearing: Hearing, opened: Review) -> None:

@@ -16,6 +16,7 @@ from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.outcome import UNKNOWN
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.review.rule_expression import VARIABLES, Expression
+from reviewer_proxy.review.rule_narrowing import needs_of
 from reviewer_proxy.review.rule_results import RESULT_FUNCTIONS, Results
 
 _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
@@ -37,6 +38,7 @@ class Rule:
         self._reads_results = "calls" in self._reads and bool(re.search(r"\bresult\b", text))
         self._finds_results = not RESULT_FUNCTIONS.isdisjoint(condition.functions)
         self._step_fields = {name: read for name, read in _STEP_FIELDS.items() if name in text}
+        self._needs = needs_of(self.reading)
         self._functions = condition.library_functions()
         # `c.tool == "refund"` must also find the call that was made as `/Refund`.
         self._tool_spellings = {canonical_name(text): text for text in self.reading.strings}
@@ -111,8 +113,15 @@ class Rule:
             variables["messages"] = [{"role": m.role, "content": m.text} for m in messages]
         if "calls" in self._reads:
             steps = [*conversation.steps(), *(Step(sibling, UNKNOWN) for sibling in before)]
-            variables["calls"] = [self._earlier(step, args, all_results) for step in steps]
+            wanted = (step for step in steps if self._may_matter(step.call, args))
+            variables["calls"] = [self._earlier(step, args, all_results) for step in wanted]
         return variables
+
+    def _may_matter(self, earlier: Call, args: dict[str, Any]) -> bool:
+        if self._needs is None:
+            return True
+        tool = self._spell(earlier)
+        return any(need.may_be_met(tool, earlier.arguments, args) for need in self._needs)
 
     def _earlier(self, step: Step, args: dict[str, Any], all_results: bool) -> dict[str, Any]:
         tool = self._spell(step.call)
