@@ -1,6 +1,7 @@
 """The official SDKs through the model doors, against a provider that enforces each API's rules."""
 
 import asyncio
+import gc
 import json
 
 import agents
@@ -9,6 +10,7 @@ import openai
 import pytest
 from aiohttp import web
 
+from reviewer_proxy.doors.model_client import ClientReply
 from tests.client import LIMIT_RULE
 from tests.provider import Turn, calling
 from tests.sdk_agents import (
@@ -230,6 +232,23 @@ async def test_keep_alives_outlast_the_clients_idle_limit(start_door, provider, 
     provider.script, model.reply = [RIGHT], slowly
     proxy = await start_door(model.settings(), door="keep_alive = 0.05")
     assert (await kind(proxy.door, True, timeout=1).say("Hi")).calls == [("refund", {"amount": 5})]
+
+
+async def test_a_finished_stream_is_freed_without_the_collector(start_door, provider):
+    def replies():
+        return sum(type(each) is ClientReply for each in gc.get_objects())
+
+    provider.script = [RIGHT]
+    proxy = await start_door()
+    gc.collect()
+    gc.disable()
+    try:
+        before = replies()
+        await ChatAgent(proxy.door, True).say("Hi")
+        await asyncio.sleep(0.1)
+        assert replies() <= before
+    finally:
+        gc.enable()
 
 
 @streamed_or_not

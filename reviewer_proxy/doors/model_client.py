@@ -50,6 +50,8 @@ class ClientReply:
     def stop_keeping_alive(self) -> None:
         if self._beats:
             self._beats.cancel()
+            # Its traceback leads back here, and that cycle would keep the whole request in memory.
+            self._beats = None
 
     async def write(self, data: bytes, *, urgent: bool = True) -> None:
         if self._response is None and not urgent:
