@@ -1,10 +1,11 @@
 """JSON logs on standard error. They hold no arguments unless the operator asks for them."""
 
+import contextlib
 import logging
 import sys
 import traceback
 from types import TracebackType
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import msgspec
 import structlog
@@ -23,7 +24,7 @@ def configure_logs(settings: Log) -> None:
             _render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(settings.level),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
+        logger_factory=structlog.BytesLoggerFactory(cast(BinaryIO, _Lossy(sys.stderr.buffer))),
     )
     # Below warning, the HTTP libraries log whole requests.
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()], force=True)
@@ -62,6 +63,21 @@ def _details(event: Reviewed) -> dict[str, Any]:
         for call in draft.calls
     ]
     return {"calls": calls, "feedback": event.verdict.feedback}
+
+
+class _Lossy:
+    """Drops what a full disk or a closed pipe refuses, which must not stop whatever logged it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, line: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._file.write(line)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.flush()
 
 
 class _LibraryLogs(logging.Handler):
