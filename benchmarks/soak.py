@@ -24,8 +24,7 @@ _TURNS = 2
 _STREAM_SECONDS = (10, 30)
 # A stream counts as held while the provider has it open, so spares cover those being replaced.
 _SPARE = 0.05
-# Maps that are bounded by count gain about 1.2 KiB a stream, and take over half an hour to fill.
-_MOST_MIB_A_MINUTE = 10
+_MOST_MIB_A_MINUTE = 2
 _LAST_EVENTS = {
     "chat": b"[DONE]",
     "responses": b"response.completed",

@@ -16,7 +16,7 @@ from reviewer_proxy.upstream.backends import USER_HEADER
 from reviewer_proxy.wire import chat
 from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models.exchange import BrokenReply, Ending, reading
-from reviewer_proxy.wire.models.history import History
+from reviewer_proxy.wire.models.history import FOOTPRINT, History
 from reviewer_proxy.wire.models.responses import ResponsesExchange
 
 _CACHE_BYTES = 64 * 2**20
@@ -29,7 +29,7 @@ class Chains:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._histories: LRUCache[str, History] = LRUCache(
-            _CACHE_BYTES, lambda history: len(history.encoded) + 1024
+            _CACHE_BYTES, lambda history: FOOTPRINT * len(history.encoded) + 1024
         )
 
     def forget(self) -> None:

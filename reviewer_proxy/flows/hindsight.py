@@ -21,7 +21,7 @@ from reviewer_proxy.telemetry.events import Inspected
 from reviewer_proxy.wire.models.exchange import NO_ATTEMPT, Attempt, Exchange
 from reviewer_proxy.wire.models.notes import Note
 
-_REMEMBERED = 100_000
+_MOST_NOTES, _MOST_LABELS = 100_000, 10_000
 
 
 class _Answer(NamedTuple):
@@ -55,7 +55,8 @@ class Hindsight:
         for call_id, call, handling in zip(ids, calls, handlings, strict=False):
             if may_write(call, handling):
                 label = Label(review.id, review.released, "outcome", correct=False)
-                _keep(self._labels, _label_key(review.backend, exchange, call_id, call), label)
+                key = _label_key(review.backend, exchange, call_id, call)
+                _keep(self._labels, key, label, _MOST_LABELS)
 
     def annotate(
         self, upstream: str, exchange: Exchange, session: Session | None, *, rewrite: bool
@@ -78,7 +79,7 @@ class Hindsight:
             key = upstream, agent, made.id, hash(asked), hash(message.text), message.is_error
             if key not in self._notes:
                 pair = answers[max(0, index - 1) : index + 1]
-                _keep(self._notes, key, self._note(upstream, catalogue, pair, rewrite))
+                _keep(self._notes, key, self._note(upstream, catalogue, pair, rewrite), _MOST_NOTES)
             if note := self._notes[key]:
                 notes[index - len(answers)], receipts[index] = note, note.receipt
         if notes:
@@ -148,7 +149,7 @@ def _answers(messages: Sequence[Message]) -> Iterator[_Answer]:
             yield _Answer(None if at is None else unanswered.pop(at), message, number > last_turn)
 
 
-def _keep(memory: OrderedDict[Hashable, Any], key: Hashable, value: Any) -> None:
+def _keep(memory: OrderedDict[Hashable, Any], key: Hashable, value: Any, most: int) -> None:
     memory[key] = value
-    if len(memory) > _REMEMBERED:
+    if len(memory) > most:
         memory.popitem(last=False)

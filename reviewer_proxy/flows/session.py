@@ -21,6 +21,7 @@ from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
 from reviewer_proxy.domain.record import CLIENT_RUNS, Door, Result, Review
 from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
+from reviewer_proxy.wire.models.history import FOOTPRINT
 
 _OVERHEAD_BYTES = 2048
 
@@ -62,7 +63,8 @@ class Session:
     @property
     def size(self) -> int:
         source = self.transcript.source
-        return self._held_bytes + self.approvals.size + (len(source.data) if source else 0)
+        texts = self.approvals.size + (len(source.data) if source else 0)
+        return self._held_bytes + FOOTPRINT * texts
 
     @property
     def uses_a_tool_door(self) -> bool:

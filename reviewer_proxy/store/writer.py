@@ -22,7 +22,7 @@ _LINGER_SECONDS = 0.2
 _GROUP_BYTES = 4 * 2**20
 _BACKLOG_BYTES = 64 * 2**20
 _ROW_BYTES = 1024
-_KNOWN_CHUNKS = 200_000
+_KNOWN_CHUNKS = 50_000
 _SWEEPS = sa.select(tables.facts.c.sweep).with_for_update(read=True)
 
 

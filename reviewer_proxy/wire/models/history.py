@@ -11,7 +11,9 @@ from reviewer_proxy.domain.outcome import sounds_wrong
 from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.wire.chat import Definition
 
-_CACHE_BYTES = 64 * 2**20
+_CACHE_BYTES = 128 * 2**20
+#: A conversation in memory, parsed and encoded again, takes this many times its text.
+FOOTPRINT = 4
 _OPENING_BYTES = 4096
 _MOST_PER_OPENING = 64
 
@@ -73,7 +75,7 @@ class GrowingLists:
     def __init__(self, convert: Callable[[bytes], History]) -> None:
         self._convert = convert
         self._by_opening: LRUCache[bytes, list[tuple[bytes, History]]] = LRUCache(
-            _CACHE_BYTES, lambda seen: sum(len(data) for data, _ in seen)
+            _CACHE_BYTES, lambda seen: FOOTPRINT * sum(len(data) for data, _ in seen)
         )
 
     def read(self, data: bytes) -> History:
