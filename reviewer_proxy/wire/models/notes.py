@@ -18,15 +18,15 @@ class Note(NamedTuple):
 
 
 class TurnForm(ABC):
-    """How one API writes the model's turns and their results."""
+    """How one API writes the model's turns and their results. The defaults suit messages."""
 
     #: The request's field that holds the history, and the type of a text part in a result.
-    field: str
+    field = "messages"
     text_type = "text"
 
-    @abstractmethod
     def is_said(self, item: Json) -> bool:
         """Whether the model made this item."""
+        return item.get("role") == "assistant"
 
     @abstractmethod
     def calls(self, said: Json) -> list[Json]: ...
@@ -38,9 +38,9 @@ class TurnForm(ABC):
     @abstractmethod
     def results(self, item: Json) -> list[Json]: ...
 
-    @abstractmethod
     def content_key(self, result: Json) -> str | None:
         """None for a result that has no place for text."""
+        return "content"
 
     def accounts(self, answers: list[Json], texts: list[str]) -> list[Json]:
         """What replaces the items that hold the results."""

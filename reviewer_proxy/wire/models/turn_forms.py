@@ -8,11 +8,6 @@ _PLAIN_CALL_FIELDS = {"id", "type", "index", "function", "custom"}
 
 
 class ChatTurns(TurnForm):
-    field = "messages"
-
-    def is_said(self, item: Json) -> bool:
-        return item.get("role") == "assistant"
-
     def calls(self, said: Json) -> list[Json]:
         return said.get("tool_calls") or list(filter(None, [said.get("function_call")]))
 
@@ -26,16 +21,8 @@ class ChatTurns(TurnForm):
     def results(self, item: Json) -> list[Json]:
         return [item] if item.get("role") in ("tool", "function") else []
 
-    def content_key(self, result: Json) -> str:
-        return "content"
-
 
 class MessagesTurns(TurnForm):
-    field = "messages"
-
-    def is_said(self, item: Json) -> bool:
-        return item.get("role") == "assistant"
-
     def calls(self, said: Json) -> list[Json]:
         return list(filter(messages_blocks.is_call, _blocks(said)))
 
@@ -44,9 +31,6 @@ class MessagesTurns(TurnForm):
 
     def results(self, item: Json) -> list[Json]:
         return [block for block in _blocks(item) if block["type"] == "tool_result"]
-
-    def content_key(self, result: Json) -> str:
-        return "content"
 
     def accounts(self, answers: list[Json], texts: list[str]) -> list[Json]:
         """The user's own words and cache markers may share a message with the results."""
