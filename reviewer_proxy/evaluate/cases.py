@@ -46,3 +46,8 @@ class Case(NamedTuple):
 
     def context(self, handlings: Handlings) -> Context:
         return handlings.context(self.conversation, self.catalogue, self.backend, self.user)
+
+
+def calls_of(draft: Draft) -> str:
+    calls = (f"{call.full_name}({call.shown.decode()})" for call in draft.calls)
+    return " ".join(calls) or "no call"

@@ -12,7 +12,7 @@ from reviewer_proxy.domain.reviewer import Context, StrategyName
 from reviewer_proxy.domain.verdict import Ruling, Verdict
 from reviewer_proxy.evaluate.accepted import is_accepted
 from reviewer_proxy.evaluate.agent import StandIn
-from reviewer_proxy.evaluate.cases import Case, Labelled
+from reviewer_proxy.evaluate.cases import Case, Labelled, calls_of
 from reviewer_proxy.flows.reviewing import Reviewing
 from reviewer_proxy.review.strategies import Supplied
 from reviewer_proxy.upstream.offline import ChatModel
@@ -141,13 +141,12 @@ def _tally(case: Case, ruling: Ruling, correct: list[bool]) -> Tally | None:
 
 def _judged(case: Case, labelled: Labelled, verdict: Verdict, context: Context) -> Judged:
     calls = labelled.draft.calls
-    shown = " ".join(f"{call.full_name}({call.shown.decode()})" for call in calls)
     return Judged(
         id=case.id,
         group=case.group,
         tool=calls[0].full_name,
         kind=case.kind or max(context.handling(call).kind for call in calls),
-        calls=shown[:_LONGEST_CALLS],
+        calls=calls_of(labelled.draft)[:_LONGEST_CALLS],
         correct=labelled.correct,
         error=labelled.error,
         verdict=verdict,

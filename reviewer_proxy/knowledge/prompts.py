@@ -45,9 +45,7 @@ class PromptRenderer:
                 render("tools", tools=map(fence, tools), known=bool(tools)),
                 render(
                     "conversation",
-                    entries=[
-                        Entry(attribute(e.role), fence(e.text), attribute(e.tool)) for e in entries
-                    ],
+                    entries=fenced(entries),
                     has_messages=bool(conversation.transcript.messages),
                     complete=conversation.complete,
                 ),
@@ -70,14 +68,18 @@ def fence(text: str) -> str:
     return _OUR_TAG.sub("&lt;", text)
 
 
-def attribute(text: str) -> str:
+def fenced(entries: Sequence[Entry]) -> list[Entry]:
+    return [Entry(_attribute(e.role), fence(e.text), _attribute(e.tool)) for e in entries]
+
+
+def _attribute(text: str) -> str:
     return text.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;").replace("\n", " ")
 
 
 def _draft(draft: Draft) -> dict[str, Any]:
     calls = [
         {
-            "tool": attribute(call.full_name),
+            "tool": _attribute(call.full_name),
             "method": call.method,
             "arguments": fence(_arguments(call)),
         }

@@ -6,13 +6,12 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.knowledge.bundle import Bundle
-from reviewer_proxy.knowledge.prompts import attribute, described_tools, fence
+from reviewer_proxy.knowledge.prompts import described_tools, fence, fenced
 from reviewer_proxy.knowledge.trimming import Entry, trim
 from reviewer_proxy.upstream.completion import Prompt
 
@@ -39,10 +38,9 @@ def study(
     runs = [
         {
             "ending": _ENDINGS[trace.passed],
-            "entries": [Entry(attribute(e.role), fence(e.text), attribute(e.tool)) for e in shown],
+            "entries": fenced([*_trimmed(trace), *(Entry("remark", text) for text in more)]),
         }
         for trace, more in zip(traces, remarks or [()] * len(traces), strict=True)
-        for shown in [[*_trimmed(trace), *(Entry("remark", text) for text in more)]]
     ]
     parts = (
         bundle.render("tools", tools=map(fence, tools), known=bool(tools)),
@@ -63,11 +61,6 @@ def turn_as_trace(case: Case) -> Trace:
         cases=[case],
         session=case.session,
     )
-
-
-def calls_of(draft: Draft) -> str:
-    calls = (f"{call.full_name}({call.shown.decode()})" for call in draft.calls)
-    return " ".join(calls) or "no call"
 
 
 def _trimmed(trace: Trace) -> list[Entry]:

@@ -6,12 +6,12 @@ import msgspec
 
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.evaluate.agent import StandIn
-from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.knowledge.lessons import Memory, as_json, digest
 from reviewer_proxy.knowledge.prompts import fence
-from reviewer_proxy.learn.casebook import calls_of, study, turn_as_trace
+from reviewer_proxy.learn.casebook import study, turn_as_trace
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.tasks import Task
 from reviewer_proxy.learn.teaching import Claim, Claims, Note, Notes, Redraft, asking

@@ -17,13 +17,13 @@ import dspy
 from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.domain.verdict import Verdict
-from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.sampling import sample_turns, shuffled
 from reviewer_proxy.flows.reviewing import Reviewing
 from reviewer_proxy.knowledge.bundle import GUIDANCE
 from reviewer_proxy.knowledge.prompts import fence
-from reviewer_proxy.learn.casebook import calls_of, study, turn_as_trace
+from reviewer_proxy.learn.casebook import study, turn_as_trace
 from reviewer_proxy.learn.gate import FEWEST_TURNS, HARM_WEIGHT
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.teaching import Guidance, asking
