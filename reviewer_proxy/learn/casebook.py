@@ -10,9 +10,9 @@ from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.bundle import Bundle
 from reviewer_proxy.knowledge.prompts import described_tools, fence, fenced
 from reviewer_proxy.knowledge.trimming import Entry, trim
+from reviewer_proxy.learn.workshop import Workshop
 from reviewer_proxy.upstream.completion import Prompt
 
 _CHARACTERS_PER_RUN, _CHARACTERS_OF_SETTING = 12_000, 20_000
@@ -22,16 +22,16 @@ _ENDINGS = {True: "ended well", False: "ended badly", None: "unknown"}
 
 
 def study(
-    bundle: Bundle,
+    shop: Workshop,
     task: str,
     traces: Sequence[Trace],
     *,
-    policy: str,
     remarks: Sequence[Sequence[str]] = (),
     with_runs: bool = True,
     **values: Any,
 ) -> Prompt:
     """The task's template, the first trace's tools and policy, and each trace with its remarks."""
+    bundle, policy = shop.current.bundle, shop.config.review.policy
     system = (m.text for m in traces[0].transcript.messages if m.role in ("system", "developer"))
     setting = "\n\n".join(filter(None, [policy, *system]))[:_CHARACTERS_OF_SETTING]
     tools = described_tools(traces[0].catalogue, set(), _CHARACTERS_OF_SETTING)

@@ -14,7 +14,7 @@ from reviewer_proxy.knowledge.prompts import fence
 from reviewer_proxy.learn.casebook import study, turn_as_trace
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.tasks import Task
-from reviewer_proxy.learn.teaching import Claim, Claims, Note, Notes, Redraft, asking
+from reviewer_proxy.learn.teaching import Claim, Claims, Note, Notes, Redraft
 from reviewer_proxy.learn.workshop import Workshop
 
 _STUDENTS = 3
@@ -22,26 +22,22 @@ _MOST_MEMORIES, _LONGEST_MEMORY = 4, 1500
 
 
 async def memories_of_task(shop: Workshop, task: Task) -> list[tuple[Memory, Learned]]:
-    runs, bundle, policy = (
-        task.failures + task.successes,
-        shop.current.bundle,
-        shop.config.review.policy,
-    )
+    runs = task.failures + task.successes
     redrafts = await _shadow(shop, task)
     if None in redrafts:
         return []
     shown = [list(filter(None, redrafts)), *[list[str]()] * (len(runs) - 1)]
-    prompt = study(bundle, "claims", runs, policy=policy, remarks=shown, tool=task.tool)
-    found = await shop.ask(asking(prompt, Claims))
+    prompt = study(shop, "claims", runs, remarks=shown, tool=task.tool)
+    found = await shop.ask(prompt, Claims)
     settled = [each for each in (found.claims if found else ()) if _is_settled(each, task)]
     if not settled:
         return []
 
     # The second request sees the claims that stood, and no run.
     claims = [fence(each.claim) for each in settled]
-    prompt = study(bundle, "distil", runs, policy=policy, with_runs=False, claims=claims)
-    notes = await shop.ask(asking(prompt, Notes))
-    sieve, learned = Sieve(runs, policy), []
+    prompt = study(shop, "distil", runs, with_runs=False, claims=claims)
+    notes = await shop.ask(prompt, Notes)
+    sieve, learned = Sieve(runs, shop.config.review.policy), []
     for note in notes.memories[:_MOST_MEMORIES] if notes else ():
         cited = [claim for number, claim in enumerate(settled) if number in note.claims]
         sources = [run for n, run in enumerate(runs) if any(n in c.supported_by for c in cited)]
@@ -55,8 +51,8 @@ async def memories_of_task(shop: Workshop, task: Task) -> list[tuple[Memory, Lea
 
 async def memories_of_user(shop: Workshop, runs: Sequence[Trace]) -> list[tuple[Memory, Learned]]:
     """These may quote the user, since they reach nobody else."""
-    prompt = study(shop.current.bundle, "preferences", runs, policy=shop.config.review.policy)
-    notes, owner = await shop.ask(asking(prompt, Notes)), runs[0].owner
+    prompt = study(shop, "preferences", runs)
+    notes, owner = await shop.ask(prompt, Notes), runs[0].owner
     # What the user wrote is theirs to have remembered. What a tool returned is not.
     said = [m.text for run in runs for m in run.transcript.messages if m.role == "user"]
     sieve = Sieve(runs, "\n".join([*said, *(run.feedback for run in runs)]))
@@ -103,8 +99,8 @@ async def _shadow(shop: Workshop, task: Task) -> list[str | None]:
     if turn is None or not turn.conversation.transcript.messages:
         return []
     unlabelled = [turn_as_trace(turn)._replace(cases=())]
-    prompt = study(shop.current.bundle, "redraft", unlabelled, policy=shop.config.review.policy)
-    taught = await shop.ask(asking(prompt, Redraft))
+    prompt = study(shop, "redraft", unlabelled)
+    taught = await shop.ask(prompt, Redraft)
     students = [await _student(shop, turn, seed) for seed in range(_STUDENTS if shop.agent else 0)]
     return [
         f"At the first wrong call, a teacher would: {taught.next_step}" if taught else None,

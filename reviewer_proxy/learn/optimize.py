@@ -26,7 +26,7 @@ from reviewer_proxy.knowledge.prompts import fence
 from reviewer_proxy.learn.casebook import study, turn_as_trace
 from reviewer_proxy.learn.gate import FEWEST_TURNS, HARM_WEIGHT
 from reviewer_proxy.learn.sieve import Sieve
-from reviewer_proxy.learn.teaching import Guidance, asking
+from reviewer_proxy.learn.teaching import Guidance
 from reviewer_proxy.learn.workshop import Workshop
 
 _T = TypeVar("_T")
@@ -213,11 +213,9 @@ class _Search:
             for case, each in zip(cases, tried, strict=True)
         ]
         values: dict[str, Any] = {"current": fence(candidate[name]), "longest": _LONGEST_GUIDANCE}
-        prompt = study(
-            shop.current.bundle, "reflect", runs, policy=policy, remarks=remarks, **values
-        )
+        prompt = study(shop, "reflect", runs, remarks=remarks, **values)
         try:
-            answer = await shop.ask(asking(prompt, Guidance))
+            answer = await shop.ask(prompt, Guidance)
         except SetupError as error:
             self.failure, answer = error, None
         text = Sieve(runs, f"{policy}\n{candidate[name]}").scrub(answer.guidance) if answer else ""

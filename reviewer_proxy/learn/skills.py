@@ -15,7 +15,7 @@ from reviewer_proxy.knowledge.wiki import LOG, as_text
 from reviewer_proxy.learn.casebook import study
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.tasks import faults_of
-from reviewer_proxy.learn.teaching import Pages, SkillChange, asking
+from reviewer_proxy.learn.teaching import Pages, SkillChange
 from reviewer_proxy.learn.workshop import Workshop
 
 _FAILURES, _SUCCESSES, _MOST_TOOLSETS = 5, 3, 100
@@ -24,19 +24,19 @@ _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # As the SKILL.md format has the
 
 
 async def learn_skills(shop: Workshop) -> None:
-    shelf, bundle, policy = shop.gate.shelf, shop.current.bundle, shop.config.review.policy
+    shelf, bundle = shop.gate.shelf, shop.current.bundle
     shop.need_teacher()
     wiki = shelf.wiki()
     runs = _unread(shop, as_text(wiki))
     if len({run.owner for run in runs}) < 2 or not any(map(faults_of, runs)):
         return shop.say("skills: too few traces that the wiki has not read; nothing is proposed.")
-    sieve, owners = Sieve(runs, policy), {run.owner for run in runs}
+    sieve, owners = Sieve(runs, shop.config.review.policy), {run.owner for run in runs}
 
     def known(entries: Sequence[tuple[str, str]]) -> str:
         return fence(as_text(entries, _WIKI_CHARACTERS))
 
-    prompt = study(bundle, "maintainer", runs, policy=policy, wiki=known(wiki))
-    if (pages := await shop.ask(asking(prompt, Pages))) is None:
+    prompt = study(shop, "maintainer", runs, wiki=known(wiki))
+    if (pages := await shop.ask(prompt, Pages)) is None:
         return None
     named = ((_slug(sieve, each.page), sieve.scrub(each.text)) for each in pages.entries)
     added = [(page, text) for page, text in named if page not in ("", LOG) and text][:_MOST_ENTRIES]
@@ -44,8 +44,8 @@ async def learn_skills(shop: Workshop) -> None:
     longest = shop.config.review.lesson_tokens * CHARACTERS_PER_TOKEN * 3 // 4
     skills = [fence(text) for each in skills_in(bundle.learned) for text in each.files().values()]
     values: dict[str, Any] = {"wiki": known([*wiki, *added]), "skills": skills, "longest": longest}
-    prompt = study(bundle, "proposer", runs, policy=policy, has_agent=bool(shop.agent), **values)
-    if (change := await shop.ask(asking(prompt, SkillChange))) is None:
+    prompt = study(shop, "proposer", runs, has_agent=bool(shop.agent), **values)
+    if (change := await shop.ask(prompt, SkillChange)) is None:
         return None
 
     skill, attempt = _skill(change, runs, sieve), None

@@ -16,8 +16,10 @@ from reviewer_proxy.evaluate.sampling import sample_turns
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.flows.reviewing import Reviewing
 from reviewer_proxy.learn.gate import Changes, Gate, Trial
+from reviewer_proxy.learn.teaching import asking
 from reviewer_proxy.learn.trials import Receipts, Redrafts, Verdicts
-from reviewer_proxy.upstream.models import Asker, Question
+from reviewer_proxy.upstream.completion import Prompt
+from reviewer_proxy.upstream.models import Asker
 from reviewer_proxy.upstream.offline import ChatModel
 
 _T = TypeVar("_T")
@@ -59,10 +61,10 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
             raise SetupError("this needs a model: add [teacher] or [reviewer] to the config")
         return self.teacher
 
-    async def ask(self, question: Question[_T]) -> _T | None:
+    async def ask(self, prompt: Prompt, shape: type[_T]) -> _T | None:
         """None while the answer waits in a batch file."""
         with self.stopping_on_outage("the teacher"):
-            return await self.need_teacher().ask(question)
+            return await self.need_teacher().ask(asking(prompt, shape))
         return None
 
     @contextlib.contextmanager
