@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Step, Transcript
-from reviewer_proxy.evaluate.cases import Case
+from reviewer_proxy.evaluate.cases import Case, Labelled
 from reviewer_proxy.knowledge.lessons import digest
 
 _SHORTEST_TASK = 40
@@ -47,3 +47,10 @@ class Trace(NamedTuple):
     def owner(self) -> str:
         """The name under which it, and what is learned from it alone, is erased."""
         return self.user or self.session or self.group
+
+    @property
+    def drafts(self) -> list[Labelled]:
+        return [each for case in self.cases for each in case.drafts]
+
+    def texts(self, *roles: str) -> list[str]:
+        return [message.text for message in self.transcript.messages if message.role in roles]

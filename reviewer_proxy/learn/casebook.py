@@ -32,7 +32,7 @@ def study(
 ) -> Prompt:
     """The task's template, the first trace's tools and policy, and each trace with its remarks."""
     bundle, policy = shop.current.bundle, shop.config.review.policy
-    system = (m.text for m in traces[0].transcript.messages if m.role in ("system", "developer"))
+    system = traces[0].texts("system", "developer")
     setting = "\n\n".join(filter(None, [policy, *system]))[:_CHARACTERS_OF_SETTING]
     tools = described_tools(traces[0].catalogue, set(), _CHARACTERS_OF_SETTING)
     runs = [
@@ -66,7 +66,7 @@ def turn_as_trace(case: Case) -> Trace:
 def _trimmed(trace: Trace) -> list[Entry]:
     labels = [Entry("label", text) for text in _labels(trace)]
     said = [Entry("feedback", trace.feedback)] if trace.feedback else []
-    drafts = (each.draft for case in trace.cases for each in case.drafts if not each.correct)
+    drafts = (each.draft for each in trace.drafts if not each.correct)
     values = [str(v) for draft in drafts for call in draft.calls for v in call.arguments.values()]
     telling = [value for value in values if 3 <= len(value) <= 100][:20]
     return [*trim(list(_entries(trace)), telling, _CHARACTERS_PER_RUN), *labels[:8], *said]

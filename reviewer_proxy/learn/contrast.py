@@ -54,7 +54,7 @@ async def memories_of_user(shop: Workshop, runs: Sequence[Trace]) -> list[tuple[
     prompt = study(shop, "preferences", runs)
     notes, owner = await shop.ask(prompt, Notes), runs[0].owner
     # What the user wrote is theirs to have remembered. What a tool returned is not.
-    said = [m.text for run in runs for m in run.transcript.messages if m.role == "user"]
+    said = [text for run in runs for text in run.texts("user")]
     sieve = Sieve(runs, "\n".join([*said, *(run.feedback for run in runs)]))
     memories = (
         as_memory(msgspec.structs.replace(note, audience="agent"), runs, user=digest(owner))

@@ -87,7 +87,7 @@ def _documentation(traces: Sequence[Trace]) -> tuple[list[str], list[str]]:
     """The lines of policies and tools that several owners share, and those that only one has."""
     owners: dict[str, set[str]] = defaultdict(set)
     for trace in traces:
-        texts = [m.text for m in trace.transcript.messages if m.role in ("system", "developer")]
+        texts = trace.texts("system", "developer")
         for tool in trace.catalogue.tools.values():
             schemas = (tool.parameters, *tool.bodies.values())
             texts += [tool.name, tool.description, *(each.text.decode() for each in schemas)]
@@ -100,25 +100,24 @@ def _documentation(traces: Sequence[Trace]) -> tuple[list[str], list[str]]:
 
 def _said(traces: Sequence[Trace], role: str) -> Iterator[str]:
     for trace in traces:
-        yield from (message.text for message in trace.transcript.messages if message.role == role)
+        yield from trace.texts(role)
         if role == "user":
             yield from (trace.feedback, trace.owner)
             continue
-        for each in (each for case in trace.cases for each in case.drafts):
+        for each in trace.drafts:
             yield from (each.error, each.overruled, each.draft.content or "")
 
 
 def _returned(traces: Sequence[Trace]) -> Iterator[str]:
     """Each key and value of the results."""
     for trace in traces:
-        results = [m.text for m in trace.transcript.messages if m.role == "tool"]
-        yield from _texts([Outcome("ok", text=text).value for text in results])
+        yield from _texts([Outcome("ok", text=text).value for text in trace.texts("tool")])
         yield from _texts([step.outcome.value for step in trace.steps])
 
 
 def _passed(traces: Sequence[Trace]) -> Iterator[str]:
     for trace in traces:
-        drafted = (call for case in trace.cases for e in case.drafts for call in e.draft.calls)
+        drafted = (call for each in trace.drafts for call in each.draft.calls)
         yield from _texts([call.arguments for call in (*drafted, *(s.call for s in trace.steps))])
 
 

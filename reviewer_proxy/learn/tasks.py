@@ -66,7 +66,7 @@ def goals(trace: Trace, handlings: Handlings) -> list[str]:
     reads = {
         c.name for case in trace.cases if case.kind == "read" for c in case.drafts[0].draft.calls
     }
-    drafted = (call for case in trace.cases for each in case.drafts for call in each.draft.calls)
+    drafted = (call for each in trace.drafts for call in each.draft.calls)
     calls = [*(step.call for step in trace.steps), *drafted]
     writes = [
         call.name

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.learning import Learned
@@ -46,7 +46,7 @@ class Workflows:
         if trace.passed is False:
             return
         flats = [by_path(step.outcome.value) for step in trace.steps]
-        wrong = {e.draft.fingerprint for c in trace.cases for e in c.drafts if not e.correct}
+        wrong = {each.draft.fingerprint for each in trace.drafts if not each.correct}
         ends = goals(trace, self._handlings)
         for tool in ends:
             done = (
@@ -87,14 +87,14 @@ def _note(habits: _Habits, trace: Trace, before: list[tuple[Step, _Flat]], goal:
     worked = [(step, flat) for step, flat in before if step.outcome.state == "ok"]
     order = list(dict.fromkeys(step.call.name for step, _ in worked))
     habits.earlier.update(order)
-    habits.precedes.update((a, b) for n, a in enumerate(order) for b in order[n + 1 :])
+    habits.precedes.update(combinations(order, 2))
     habits.together.update(set(_independent(worked)))
     pairs = pairwise(step for step, _ in before)
     habits.rescuers.update(
         {after.call.name for step, after in pairs if step.call.name == goal.call.name} & set(order)
     )
 
-    said = " ".join(m.text for m in trace.transcript.messages if m.role == "user").casefold()
+    said = " ".join(trace.texts("user")).casefold()
     for argument, values in by_path(goal.call.arguments).items():
         holders = {
             (step.call.name, path)
