@@ -1,7 +1,7 @@
 """Memories and skills: as a bundle's files, and as the lessons that a model is given."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -79,10 +79,13 @@ def as_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=1).decode() + "\n"
 
 
-def memories_in(files: Mapping[str, str]) -> Iterator[Memory]:
-    for path, text in files.items():
-        if path.startswith(("memories/", "users/")):
-            yield msgspec.json.decode(text, type=Memory)
+def memories_by_path(files: Mapping[str, str]) -> dict[str, Memory]:
+    paths = (path for path in files if path.startswith(("memories/", "users/")))
+    return {path: msgspec.json.decode(files[path], type=Memory) for path in paths}
+
+
+def memories_in(files: Mapping[str, str]) -> Iterable[Memory]:
+    return memories_by_path(files).values()
 
 
 def skills_in(files: Mapping[str, str]) -> Iterator[Skill]:

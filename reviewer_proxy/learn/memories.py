@@ -10,7 +10,7 @@ import msgspec
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.evaluate.sampling import Best, shuffled
 from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.lessons import Memory, as_json
+from reviewer_proxy.knowledge.lessons import Memory, as_json, memories_by_path
 from reviewer_proxy.learn.contrast import memories_of_task, memories_of_user
 from reviewer_proxy.learn.tasks import Tasks
 from reviewer_proxy.learn.workflows import Workflows
@@ -44,7 +44,7 @@ async def learn_memories(shop: Workshop) -> None:
     if shop.is_waiting:
         return
 
-    kept = {p: msgspec.json.decode(t, type=Memory) for p, t in _memory_files(shop)}
+    kept = memories_by_path(shop.current.bundle.learned)
     proposals: dict[str, _Changes] = defaultdict(dict, agent=dict(_new_workflows(mined, kept)))
     for memory, learned in taught:
         if not any(_are_alike(memory, other) for other in kept.values()):
@@ -79,11 +79,6 @@ def _corrected(shop: Workshop) -> list[list[Trace]]:
     return [runs[user].items() for user in sorted(runs)]
 
 
-def _memory_files(shop: Workshop) -> Iterator[tuple[str, str]]:
-    learned = shop.current.bundle.learned.items()
-    return ((path, text) for path, text in learned if path.startswith(("memories/", "users/")))
-
-
 def _new_workflows(
     mined: dict[str, Learned], kept: dict[str, Memory]
 ) -> Iterator[tuple[str, Learned]]:
@@ -101,14 +96,14 @@ def _recounted(shop: Workshop) -> Iterator[tuple[Memory, str, Learned | None]]:
     for attempt in shelf.attempts():
         for lesson, counts in attempt.comparison.credits.items() if attempt.comparison else ():
             credits[lesson] = [a + b for a, b in zip(credits[lesson], counts, strict=True)]
-    for path, text in _memory_files(shop):
-        memory = msgspec.json.decode(text, type=Memory)
+    files = shop.current.bundle.learned
+    for path, memory in memories_by_path(files).items():
         helpful, harmful = credits[memory.id]
         if harmful >= _FEWEST_HARMS and harmful > helpful:
             yield memory, path, None
         elif (helpful, harmful) != (memory.helpful, memory.harmful):
             counted = msgspec.structs.replace(memory, helpful=helpful, harmful=harmful)
-            yield memory, path, Learned(as_json(counted), shelf.owners(text))
+            yield memory, path, Learned(as_json(counted), shelf.owners(files[path]))
 
 
 def _are_alike(one: Memory, other: Memory) -> bool:
