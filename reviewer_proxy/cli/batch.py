@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from reviewer_proxy.cli.common import FILE
+
 if TYPE_CHECKING:
     from reviewer_proxy.upstream.cache import Cache
 
@@ -28,7 +30,7 @@ def with_cache(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--answers",
         multiple=True,
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=FILE,
         help="Take this Batch output file into the cache first; repeat it for several.",
     )
     @functools.wraps(command)

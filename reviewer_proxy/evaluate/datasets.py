@@ -84,14 +84,11 @@ def _naming(place: str) -> Iterator[None]:
 
 
 def _trace(line: _Line, place: str) -> Trace:
-    transcript, user = (
-        line.transcript() or NO_TRANSCRIPT,
-        None if line.user is None else str(line.user),
-    )
+    transcript = line.transcript() or NO_TRANSCRIPT
+    user = None if line.user is None else str(line.user)
+    group = (user or group_by_opening(transcript, place)) if line.group is None else line.group
     trace = Trace(
-        group=(user or group_by_opening(transcript, place))
-        if line.group is None
-        else str(line.group),
+        group=str(group),
         steps=transcript.steps,
         passed=line.passed,
         id=place if line.id is None else str(line.id),

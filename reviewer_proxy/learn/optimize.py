@@ -102,11 +102,8 @@ async def optimize(shop: Workshop, budget: int) -> None:
 
 
 async def _reaches_model(shop: Workshop, case: Case) -> bool:
-    chain, draft, context = (
-        shop.current.chain,
-        case.drafts[0].draft,
-        case.context(shop.current.handlings),
-    )
+    chain, draft = shop.current.chain, case.drafts[0].draft
+    context = case.context(shop.current.handlings)
     return bool(chain.model_for([draft], context)) and not await chain.screen(draft, context)
 
 
@@ -138,7 +135,7 @@ class _Search:
         logging.getLogger("dspy").setLevel(logging.CRITICAL)  # It would log prompts.
         train, validation = self._split(budget)
         gepa = dspy.GEPA(
-            lambda gold, predicted, *_: metric(gold, predicted),
+            metric,
             max_metric_calls=budget,
             reflection_minibatch_size=_MINIBATCH,
             instruction_proposer=lambda **asked: self._on_loop(self._reflect(**asked)),

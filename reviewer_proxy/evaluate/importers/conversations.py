@@ -79,10 +79,8 @@ def conversations(spans: Iterable[Span]) -> Iterator[Conversation]:
                 any(each.take_result(span.event) for each in recent if span.trace in each.scores)
             case Exchange(asked, answer, tools):
                 opening = next((n for n, m in enumerate(asked) if m.role != "system"), len(asked))
-                system, asked = (
-                    asked[:opening] or instructions.get(span.parent, []),
-                    asked[opening:],
-                )
+                system = asked[:opening] or instructions.get(span.parent, [])
+                asked = asked[opening:]
                 current = _continued(recent, span.trace, system, asked)
                 if current is None:
                     started[span.trace] += 1

@@ -87,9 +87,8 @@ class Inspection:
         context = unused | {"fit": fit["fit"]}
         for part in values:
             yield part._replace(signs=part.signs | context | _swap(part.signs, unused))
-        for name in [name for name in schema.properties if name not in call.arguments][
-            :_MOST_VALUES
-        ]:
+        omitted = [name for name in schema.properties if name not in call.arguments]
+        for name in omitted[:_MOST_VALUES]:
             about = documented(name, schema.field(name), schema)
             yield Part("omission", omission_signs(about, said, encode) | context, tool.name, name)
 

@@ -99,15 +99,13 @@ class MessagesExchange(Exchange):
         if explanation:
             at = {"index": attempt.sent}
             text = {"type": "text_delta", "text": explanation}
-            stop, events = (
-                _EXPLAINED,
-                [
-                    {"type": "content_block_start", "content_block": {"type": "text", "text": ""}}
-                    | at,
-                    {"type": "content_block_delta", "delta": text} | at,
-                    {"type": "content_block_stop"} | at,
-                ],
-            )
+            block = {"type": "text", "text": ""}
+            stop = _EXPLAINED
+            events = [
+                {"type": "content_block_start", "content_block": block} | at,
+                {"type": "content_block_delta", "delta": text} | at,
+                {"type": "content_block_stop"} | at,
+            ]
         events += [
             {"type": "message_delta", "delta": stop, "usage": usage},
             {"type": "message_stop"},
