@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from reviewer_proxy.cli import bundles, importing, learning, offline, operating
+from reviewer_proxy.cli import bundles, eval_command, importing, learning, operating
 from reviewer_proxy.cli.common import FILE, config_file_option, config_option, load, run
 from reviewer_proxy.domain.agents import SPELLINGS
 from reviewer_proxy.domain.errors import Conflict, NotFound, SetupError
@@ -27,7 +27,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        offline.evaluate,
+        eval_command.evaluate,
         importing.import_traces,
         learning.learn,
         learning.optimize,

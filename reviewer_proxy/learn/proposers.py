@@ -56,18 +56,18 @@ async def learn_scorer(shop: Workshop) -> None:
         drawn.items(), lambda case: sample_of(case, shop.current, encode), "Reading drafts"
     )
     samples = list(filter(None, found))
-    weights, trials = train(samples, current)
-    if not trials:
+    weights, validations = train(samples, current)
+    if not validations:
         usable = sum(bool(parts) for sample in samples for parts in sample.parts)
         return shop.say(
             f"scorer: too few labels. It takes {FEWEST_DRAFTS} drafts from five groups, each with "
             f"its conversation and its tools' descriptions, and there are {usable} to learn from."
         )
-    for trial in trials:
+    for each in validations:
         shop.say(
-            f"{trial.stage} turns, cross-validated: above risk {trial.max_risk:g} it catches "
-            f"{trial.caught} of {trial.wrong} wrong drafts that the checks pass, and blocks "
-            f"{trial.blocked} of {trial.right} right ones."
+            f"{each.stage} turns, cross-validated: above risk {each.max_risk:g} it catches "
+            f"{each.caught} of {each.wrong} wrong drafts that the checks pass, and blocks "
+            f"{each.blocked} of {each.right} right ones."
         )
     owners = {each.case.user or each.case.session or each.case.group for each in samples}
     changes = {SCORER: Learned(weights.as_text() + "\n", owners)}

@@ -39,7 +39,7 @@ class Sample(NamedTuple):
     best_fit: float
 
 
-class Trial(NamedTuple):
+class Validation(NamedTuple):
     """What cross-validation found of one stage, at its limit on risk."""
 
     stage: StageName
@@ -74,18 +74,18 @@ async def sample_of(case: Case, reviewing: Reviewing, encode: Encoder) -> Sample
     return Sample(case._replace(drafts=drafts), stage, parts, inspection.best_fit)
 
 
-def train(samples: Sequence[Sample], current: Weights) -> tuple[Weights, list[Trial]]:
+def train(samples: Sequence[Sample], current: Weights) -> tuple[Weights, list[Validation]]:
     """A stage with too few drafts keeps what it had."""
-    stages, trials, choice = dict(current.stages), [], current.choice
+    stages, validations, choice = dict(current.stages), [], current.choice
     for name in sorted({sample.stage for sample in samples}):
         of_stage = [sample for sample in samples if sample.stage == name]
         rows = [row for sample in of_stage for row in _rows(sample)]
         if len(rows) >= FEWEST_DRAFTS and len({row.group for row in rows}) >= _FOLDS:
-            stages[name], trial = _train_stage(name, rows, stages.get(name))
-            trials.append(trial)
+            stages[name], validation = _train_stage(name, rows, stages.get(name))
+            validations.append(validation)
             if name == "opening":
                 choice = _train_choice(of_stage, stages[name].table, choice)
-    return Weights(current.encoder, stages, choice), trials
+    return Weights(current.encoder, stages, choice), validations
 
 
 def _rows(sample: Sample) -> Iterator[_Row]:
@@ -98,7 +98,9 @@ def _rows(sample: Sample) -> Iterator[_Row]:
         yield _Row(sample.case.group, each, signs, 1 + len(others))
 
 
-def _train_stage(name: StageName, rows: list[_Row], before: Stage | None) -> tuple[Stage, Trial]:
+def _train_stage(
+    name: StageName, rows: list[_Row], before: Stage | None
+) -> tuple[Stage, Validation]:
     design = Design([row.parts for row in rows], before.table if before else {})
     wrong, trust = _labels(rows)
     folds = np.array([zlib.crc32(row.group.encode()) % _FOLDS for row in rows])
@@ -117,8 +119,8 @@ def _train_stage(name: StageName, rows: list[_Row], before: Stage | None) -> tup
 
     table = design.table(design.fit(wrong, trust, _PULL))
     counts = (is_wrong, risks[is_wrong] > limit, ~is_wrong, of_right > limit)
-    trial = Trial(name, limit, *(int(each.sum()) for each in counts))
-    return Stage(table, limit, _known_tools(rows, before)), trial
+    validation = Validation(name, limit, *(int(each.sum()) for each in counts))
+    return Stage(table, limit, _known_tools(rows, before)), validation
 
 
 def _labels(rows: Sequence[_Row]) -> tuple[Numbers, Numbers]:
