@@ -65,8 +65,8 @@ class Design:
         )
         return self._weights(found.x)
 
-    def risks(self, weights: Numbers | None = None) -> Numbers:
-        logits = self._matrix @ (self._prior if weights is None else weights)
+    def risks(self, weights: Numbers) -> Numbers:
+        logits = self._matrix @ weights
         return -np.expm1(-np.bincount(self._owners, np.logaddexp(0, logits)))
 
     def table(self, weights: Numbers) -> Table:
