@@ -29,7 +29,7 @@ from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.knowledge.feedback import unavailable
 from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER
 from reviewer_proxy.wire import hooks
-from reviewer_proxy.wire.chat import decode
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.transcripts import read_transcript
 
 ROUTE = f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}"

@@ -14,6 +14,7 @@ from reviewer_proxy.store.reading import Known, Supplied
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.upstream.backends import USER_HEADER
 from reviewer_proxy.wire import chat
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.http_call import HttpRequest
 from reviewer_proxy.wire.models.exchange import BrokenReply, Ending, reading
 from reviewer_proxy.wire.models.history import FOOTPRINT, History
@@ -89,7 +90,7 @@ def _key(upstream: str, request: HttpRequest, parent: str) -> str:
 def _history(stored: Supplied) -> History:
     tools = msgspec.json.decode(stored.tools or b"[]")
     return History.of(
-        chat.decode(stored.messages or b"[]", list[Message]),
+        decode(stored.messages or b"[]", list[Message]),
         [(each["name"], each["description"], each["parameters"]) for each in tools],
         whole=stored.whole,
     )

@@ -14,7 +14,8 @@ from reviewer_proxy.doors.limits import Meter
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.upstream.backends import SESSION_HEADER, USER_HEADER, Backend
-from reviewer_proxy.wire import bodies, chat
+from reviewer_proxy.wire import bodies
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.http_call import HttpRequest
 
 _T = TypeVar("_T")
@@ -107,7 +108,7 @@ async def read_plain_bytes(request: web.Request) -> bytes:
 
 async def read_json(request: web.Request, shape: type[_T], if_empty: bytes = b"") -> _T:
     data = await read_plain_bytes(request) or if_empty
-    return chat.decode(data.removeprefix(codecs.BOM_UTF8), shape)
+    return decode(data.removeprefix(codecs.BOM_UTF8), shape)
 
 
 async def read_session(request: web.Request, sessions: Sessions) -> Session | None:

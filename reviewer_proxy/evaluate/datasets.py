@@ -15,6 +15,7 @@ from reviewer_proxy.domain.reviewer import Kind
 from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled
 from reviewer_proxy.evaluate.traces import Trace, group_by_opening
 from reviewer_proxy.wire import chat
+from reviewer_proxy.wire.decoding import decode
 
 _KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
 
@@ -55,7 +56,7 @@ def read_cases(path: Path, *, with_accepted: bool = False) -> Iterator[Case]:
     """Each labelled call of an episode is a case of its own."""
     for place, text in read_lines(path):
         with _naming(place):
-            line = chat.decode(text.encode(), _AnsweredLine if with_accepted else _Line, "the line")
+            line = decode(text.encode(), _AnsweredLine if with_accepted else _Line, "the line")
             if line.drafts is None and line.labels is None:
                 raise BadInput("the line has neither a case's `drafts` nor an episode's `labels`")
             yield from _trace(line, place).cases
@@ -72,7 +73,7 @@ def read_trace(text: bytes, place: str) -> Trace:
 
 def parse_trace(text: bytes, place: str) -> Trace:
     """Raises BadInput. `place` names a line that has no id or group of its own."""
-    return _trace(chat.decode(text, _AnsweredLine, "the line"), place)
+    return _trace(decode(text, _AnsweredLine, "the line"), place)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,12 @@
 """The review API's requests, which are in Chat Completions form."""
 
-import re
-from collections.abc import Hashable, Iterable
-from functools import cache, lru_cache
-from typing import Annotated, Any, TypeVar, cast
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, UnsetType
 
-from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.conversation import Message, Transcript
@@ -16,6 +14,7 @@ from reviewer_proxy.domain.conversation import ToolCall as PastCall
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.domain.verbatim import Verbatim
+from reviewer_proxy.wire.decoding import decode
 
 MAX_CANDIDATES = 32
 MAX_CALLS = 128
@@ -23,12 +22,8 @@ MAX_CALLS = 128
 #: A tool's name, description and parameters.
 Definition = tuple[str, str | None, Any]
 
-_T = TypeVar("_T")
-_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _NULL = Raw(b"null")
 _LARGEST_CACHED_TOOLS = 2**20
-# Given a type, `msgspec.json.decode` would study it afresh each time.
-_decoder = cache(msgspec.json.Decoder)
 
 
 class _Invocation(msgspec.Struct):
@@ -119,21 +114,6 @@ class _Definition(msgspec.Struct):
 class _Declaration(_Definition):
     function: _Definition | None = None
     custom: _Definition | None = None
-
-
-def decode(data: bytes, shape: type[_T], what: str = "the request") -> _T:
-    try:
-        return cast(_T, _decoder(cast(Hashable, shape)).decode(data))
-    except msgspec.ValidationError as error:
-        raise BadInput(f"{what} has the wrong shape: {error}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        # JavaScript clients cut text in mid-emoji, and it then stays in the conversation.
-        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
-        if mended != data:
-            return decode(mended, shape, what)
-        raise BadInput(f"{what} is not valid JSON: {error}") from None
-    except RecursionError:
-        raise BadInput(strict_json.TOO_DEEP) from None
 
 
 def read_transcript(data: bytes, *, whole: bool = True) -> Transcript:

@@ -16,7 +16,8 @@ from reviewer_proxy.domain.catalogue import ANY_SUCCESS, Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.domain.schema import Schema
-from reviewer_proxy.wire.chat import catalogue_of, decode
+from reviewer_proxy.wire.chat import catalogue_of
+from reviewer_proxy.wire.decoding import decode
 
 Json = dict[str, Any]
 RequestId = str | int | float

@@ -7,7 +7,7 @@ import msgspec
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall, Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire import hooks
-from reviewer_proxy.wire.chat import decode
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import messages_blocks, responses_items
 from reviewer_proxy.wire.models.exchange import BrokenReply, Json, json_text, reading
 from reviewer_proxy.wire.models.history import History

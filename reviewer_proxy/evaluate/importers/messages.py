@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
 from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.wire import chat
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import messages_blocks, responses_items
 from reviewer_proxy.wire.models.exchange import Json
 
@@ -28,7 +28,7 @@ def unpacked(value: Any) -> Any:
     """Exporters keep JSON in strings, some of them twice over."""
     with contextlib.suppress(BadInput):
         while isinstance(value, str) and value.startswith(("{", "[", '"')):
-            value = chat.decode(value.encode(), object)
+            value = decode(value.encode(), object)
     return value
 
 

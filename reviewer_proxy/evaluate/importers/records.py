@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from reviewer_proxy.domain.errors import BadInput, TooLarge
-from reviewer_proxy.wire import chat
+from reviewer_proxy.wire.decoding import decode
 
 #: Takes the place of something that cannot be used, and the cause.
 Complain = Callable[[str, str], None]
@@ -88,6 +88,6 @@ def _parse(text: str) -> Any:
     if len(text) > MAX_BYTES:
         raise TooLarge(TOO_LARGE)
     try:
-        return chat.decode(text.encode(), object, "the text")
+        return decode(text.encode(), object, "the text")
     except UnicodeEncodeError:
         raise BadInput("not UTF-8 text; save it as UTF-8") from None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from reviewer_proxy.domain.conversation import Message
-from reviewer_proxy.wire import chat
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models.exchange import Json
 
 
@@ -74,7 +74,7 @@ class Spool:
         if span.event or span.user or span.session:
             body = msgspec.json.encode(span)
             # Decoding checks the types now, while the record can still be named.
-            chat.decode(body, Span, "the span")
+            decode(body, Span, "the span")
             row = (span.trace, span.id, span.start, span.user, span.session, span.event and body)
             self._database.execute("INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?)", row)
 

@@ -7,7 +7,8 @@ from msgspec import Raw
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.wire import sse
-from reviewer_proxy.wire.chat import decode, read_catalogue, read_transcript
+from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models.chat_stream import SENT_TEXT, ChatStream, attempt_of, chunk
 from reviewer_proxy.wire.models.exchange import (
     Attempt,

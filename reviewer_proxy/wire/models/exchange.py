@@ -13,7 +13,7 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire import sse
-from reviewer_proxy.wire.chat import decode
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models.history import History
 from reviewer_proxy.wire.models.notes import Note, TurnForm
 

@@ -7,7 +7,7 @@ import msgspec
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.wire import sse
-from reviewer_proxy.wire.chat import decode
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import messages_blocks as blocks
 from reviewer_proxy.wire.models.exchange import (
     Attempt,

@@ -9,7 +9,8 @@ import msgspec
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import ANY_MEMBER, Catalogue
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
-from reviewer_proxy.wire.chat import Definition, catalogue_of, decode
+from reviewer_proxy.wire.chat import Definition, catalogue_of
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models.exchange import Attempt, Json
 from reviewer_proxy.wire.models.history import History
 

@@ -11,7 +11,8 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire import sse
-from reviewer_proxy.wire.chat import catalogue_of, decode
+from reviewer_proxy.wire.chat import catalogue_of
+from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import responses_items as items
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
