@@ -153,3 +153,15 @@ async def test_what_real_peers_write_is_tolerated(open_door, backend):
     await proxy.post('{"id": 1, "result": {"text": "cut \\ud83d"}}')
     assert len(proxy.calls()) == 1
     assert mcp.server_message(b'{"id": 1, "result": {"x": NaN}}')["id"] == 1
+
+
+@pytest.mark.parametrize("odd", ["x", ["x"], 1, True, None])
+async def test_one_odd_tool_leaves_the_server_usable(open_door, monkeypatch, odd):
+    monkeypatch.setitem(PAGES, None, {"tools": [odd, {"name": "look", "annotations": odd}]})
+    proxy = await open_door(more="trust_annotations = true")
+    assert (await proxy.post(tools_call("look"))).json["result"] == {"content": []}
+
+
+@pytest.mark.parametrize("odd", ["x", [mcp.INVALID_PARAMS], mcp.INVALID_PARAMS, {"code": []}])
+def test_an_odd_error_does_not_blame_the_client(odd):
+    assert not mcp.blames_client({"error": odd})

@@ -164,7 +164,7 @@ def server_message(data: bytes) -> Json:
 
 
 def blames_client(response: Json) -> bool:
-    return (response.get("error") or {}).get("code") in _CLIENTS_FAULT
+    return _member(response.get("error"), "code") in _CLIENTS_FAULT
 
 
 def continuation(message: Json) -> str | None:
@@ -176,12 +176,12 @@ def continuation(message: Json) -> str | None:
     return token if isinstance(token, str) and len(token) >= _SHORTEST_TOKEN else None
 
 
-def catalogue(tools: Iterable[Json], *, trust_annotations: bool) -> Catalogue:
-    listed = [tool for tool in tools if isinstance(tool.get("name"), str)]
+def catalogue(tools: Iterable[Any], *, trust_annotations: bool) -> Catalogue:
+    listed = [tool for tool in tools if isinstance(_member(tool, "name"), str)]
     known = catalogue_of(
         (t["name"], str(t.get("description") or ""), t.get("inputSchema")) for t in listed
     )
-    reads = {t["name"] for t in listed if (t.get("annotations") or {}).get("readOnlyHint") is True}
+    reads = {t["name"] for t in listed if _member(t.get("annotations"), "readOnlyHint") is True}
     results = {t["name"]: {ANY_SUCCESS: Schema(s)} for t in listed if (s := t.get("outputSchema"))}
     marked = {
         name: msgspec.structs.replace(
@@ -215,6 +215,11 @@ def outcome_of(response: Json, keep_bytes: int) -> Outcome:
     elif len(texts) < len(blocks):
         return Outcome("ok", 200)  # Like an HTTP body that is not text.
     return Outcome("ok", 200, text if len(text) <= keep_bytes else None)
+
+
+def _member(value: Any, name: str) -> Any:
+    """A server may send anything where an object belongs."""
+    return value.get(name) if isinstance(value, dict) else None
 
 
 def _call(params: Json, fault: str) -> Call:
