@@ -134,6 +134,23 @@ def test_a_bad_document_names_its_fault(text, cause):
     assert cause in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('{\n"openapi": "3.1.0",\n"paths": {,}\n}', 3),
+        ('{\n"openapi": "3.1.0"', 2),
+        ('// Generated.\n{\n"openapi": "3.1.0",\n"paths": {}\n}', 1),
+    ],
+)
+def test_a_json_file_that_does_not_parse_is_reported_as_json_with_its_line(text, line):
+    with pytest.raises(SetupError, match=f"api.json: not valid JSON: .* line {line} "):
+        read_api(text, "api.json")
+
+
+def test_yaml_is_read_whatever_the_file_is_called():
+    assert read_api(DOCUMENT.read_text(), "api.json").operations.keys() == API.operations.keys()
+
+
 @given(
     st.fixed_dictionaries(
         {},

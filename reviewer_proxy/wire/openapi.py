@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
+import jiter
 import msgspec
 
 from reviewer_proxy.domain.calls import canonical_name
@@ -111,19 +112,19 @@ def read_api(text: str, origin: str) -> Api:
 
 
 def _parse(text: str, origin: str) -> Any:
-    if text.lstrip().startswith("{"):
+    if not text.lstrip().startswith("{"):
+        # YAML 1.2, as OpenAPI asks: under 1.1, `enum: [on, off]` would hold booleans.
+        from ruamel.yaml import YAML
+
         try:
-            return msgspec.json.decode(text)
-        except msgspec.DecodeError as error:
-            raise SetupError(f"{origin}: not valid JSON: {error}") from None
-
-    # YAML 1.2, as OpenAPI asks: under 1.1, `enum: [on, off]` would hold booleans.
-    from ruamel.yaml import YAML
-
+            return msgspec.to_builtins(YAML(typ="safe", pure=True).load(text), str_keys=True)
+        except Exception as error:  # A bad date, tag or alias raises whatever Python does for it.
+            if not origin.lower().endswith(".json"):
+                raise SetupError(f"{origin}: not valid YAML: {error}") from None
     try:
-        return msgspec.to_builtins(YAML(typ="safe", pure=True).load(text), str_keys=True)
-    except Exception as error:  # A bad date, tag or alias raises whatever Python does for it.
-        raise SetupError(f"{origin}: not valid YAML: {error}") from None
+        return jiter.from_json(text.encode(), allow_inf_nan=False)  # Its errors name the line.
+    except ValueError as error:
+        raise SetupError(f"{origin}: not valid JSON: {error}") from None
 
 
 def _operation(path: str, method: str, item: dict[str, Any], document: Any) -> Operation:
