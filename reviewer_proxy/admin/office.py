@@ -43,20 +43,20 @@ class Office(msgspec.Struct, frozen=True):
     @operation("GET /v1/overview", "inspect")
     async def overview(self, given: Scope) -> Overview:
         """The figures, the plots and the table of tools."""
-        return await self.store.work(overview, given)
+        return await self.store.transact(overview, given)
 
     @operation("GET /v1/reviews", "inspect")
     async def search(self, given: Search) -> Page:
         """Finds reviews, newest first."""
-        return await self.store.work(search, given)
+        return await self.store.transact(search, given)
 
     @operation("GET /v1/reviews/{review_id}", "inspect")
     async def record(self, review_id: str) -> Json:
         """A review's drafts, verdicts, results, labels, conversation and tools."""
-        record = await self.store.work(record_of, review_id)
+        record = await self.store.transact(record_of, review_id)
         fields = shapes.record_json(record)
         for name, key in (("messages", record.messages), ("tools", record.tools)):
-            text = await self.store.work(chunks.join, key)
+            text = await self.store.transact(chunks.join, key)
             fields[name] = text and msgspec.Raw(text)
         decided = await self.decisions([review_id])
         return fields | {"hold": decided.holds.get(review_id), "allowances": decided.allowances}
@@ -64,7 +64,7 @@ class Office(msgspec.Struct, frozen=True):
     @operation("GET /v1/reviews/{review_id}/timeline", "inspect")
     async def timeline(self, review_id: str) -> list[Json]:
         """The messages and reviews of its session, with what changed from draft to draft."""
-        trail = await self.store.work(trail_of, review_id, FOLLOWING)
+        trail = await self.store.transact(trail_of, review_id, FOLLOWING)
         return [
             msgspec.structs.asdict(each)
             if isinstance(each, Said)
@@ -76,10 +76,10 @@ class Office(msgspec.Struct, frozen=True):
     @operation("POST /v1/labels", "inspect")
     async def label(self, given: shapes.NewLabel) -> Label:
         """Says whether a draft was right."""
-        review = (await self.store.work(record_of, given.review_id)).review
+        review = (await self.store.transact(record_of, given.review_id)).review
         candidate, author = judgements.candidate_of(review, given.candidate), self.operator.name
         label = Label(review.id, candidate, given.source, given.correct, 1, given.note, author)
-        return await self.store.work(judgements.put_label, label, given.weight)
+        return await self.store.transact(judgements.put_label, label, given.weight)
 
     @operation("POST /v1/outcomes", "inspect")
     async def outcome(self, given: shapes.NewOutcome) -> shapes.NewOutcome:
@@ -87,7 +87,7 @@ class Office(msgspec.Struct, frozen=True):
         if given.passed is None and not given.feedback:
             raise BadInput("an outcome needs `passed`, `feedback` or both")
         any_review = sa.select(tables.reviews.c.id).filter_by(session=given.session).limit(1)
-        if not await self.store.work(lambda connection: connection.scalar(any_review)):
+        if not await self.store.transact(lambda connection: connection.scalar(any_review)):
             raise NotFound("There is no review in that session.")
         self.store.add_outcome(given.session, given.user, given.passed, given.feedback)
         await self.store.sync()
@@ -96,13 +96,13 @@ class Office(msgspec.Struct, frozen=True):
     @operation("GET /v1/holds", "inspect")
     async def holds(self) -> list[Hold]:
         """The calls that wait for a person, the most urgent first."""
-        return await self.store.work(decisions.waiting_holds)
+        return await self.store.transact(decisions.waiting_holds)
 
     @operation("POST /v1/holds/{review_id}", "decide")
     async def answer_hold(self, review_id: str, given: shapes.HoldAnswer) -> Hold:
         """Approves or denies a held call."""
         answer = given.approve, self.operator.name, given.note
-        hold = await self.store.work(judgements.answer_hold, review_id, *answer)
+        hold = await self.store.transact(judgements.answer_hold, review_id, *answer)
         self.adviser.people.wake(review_id)
         return hold
 
@@ -111,40 +111,40 @@ class Office(msgspec.Struct, frozen=True):
         """Lets a withheld call through once, if its agent sends it again in time."""
         people = self.adviser.people
         terms = given.candidate, given.seconds or people.settings.allow_seconds, self.operator.name
-        allowance = await self.store.work(judgements.allow, review_id, *terms)
+        allowance = await self.store.transact(judgements.allow, review_id, *terms)
         self.store.expect_allowances(allowance.until)
         return allowance
 
     @operation("GET /v1/audit", "inspect")
     async def audit(self, given: shapes.Paging) -> list[Deed]:
         """Who decided what, newest first."""
-        return await self.store.work(decisions.deeds, given.before, given.limit)
+        return await self.store.transact(decisions.deeds, given.before, given.limit)
 
     @operation("GET /v1/queue", "annotate")
     async def progress(self) -> agreement.Progress:
         """How far annotation has got, and how well people and the judge agree."""
-        return await self.store.work(agreement.progress)
+        return await self.store.transact(agreement.progress)
 
     @operation("POST /v1/queue/draws", "inspect")
     async def draw(self, given: sampling.Draw) -> sampling.Drawn:
         """Queues a stratified sample of the traces since the last draw."""
-        return await self.store.work(sampling.draw, given)
+        return await self.store.transact(sampling.draw, given)
 
     @operation("GET /v1/queue/next", "annotate")
     async def next_trace(self) -> shapes.Next:
         """The trace that this annotator should take next."""
-        return shapes.Next(await self.store.work(queue.next_for, self._annotator()))
+        return shapes.Next(await self.store.transact(queue.next_for, self._annotator()))
 
     @operation("GET /v1/queue/traces", "inspect")
     async def traces(self, given: shapes.ItemFilter) -> list[Item]:
         """The queued traces in one state."""
         which = tables.items.c.state == given.state
-        return await self.store.work(queue.items_where, which, given.limit)
+        return await self.store.transact(queue.items_where, which, given.limit)
 
     @operation("POST /v1/queue/traces", "inspect")
     async def add_trace(self, given: shapes.NewItem) -> Item:
         """Queues a review's session, with a weight of 1."""
-        return await self.store.work(queue.add_by_choice, given.review_id, given.passes)
+        return await self.store.transact(queue.add_by_choice, given.review_id, given.passes)
 
     @operation("GET /v1/queue/traces/{review_id}", "annotate")
     async def trace(self, review_id: str) -> Json:
@@ -157,28 +157,28 @@ class Office(msgspec.Struct, frozen=True):
     @operation("POST /v1/queue/traces/{review_id}/passes", "annotate")
     async def annotate(self, review_id: str, given: Annotation) -> shapes.Next:
         """Adds this annotator's blind pass, and names their next trace."""
-        await self.store.work(queue.add_pass, review_id, self._annotator(), given)
+        await self.store.transact(queue.add_pass, review_id, self._annotator(), given)
         return await self.next_trace()
 
     @operation("GET /v1/queue/traces/{review_id}/passes", "inspect")
     async def passes(self, review_id: str) -> shapes.Passes:
         """A trace's passes, once they are all in."""
-        item = await self.store.work(queue.item_of, review_id)
+        item = await self.store.transact(queue.item_of, review_id)
         if item.state == "open":
             raise Conflict("The passes stay hidden until they are all in.")
-        return shapes.Passes(item, await self.store.work(queue.passes_of, review_id))
+        return shapes.Passes(item, await self.store.transact(queue.passes_of, review_id))
 
     @operation("POST /v1/queue/traces/{review_id}/adjudication", "inspect")
     async def adjudicate(self, review_id: str, given: Annotation) -> Item:
         """Settles a trace whose passes differ, or corrects a settled one."""
-        item = await self.store.work(queue.adjudicate, review_id, self.operator.name, given)
+        item = await self.store.transact(queue.adjudicate, review_id, self.operator.name, given)
         await self._note("adjudicated", review_id)
         return item
 
     @operation("POST /v1/queue/traces/{review_id}/gold", "inspect")
     async def set_gold(self, review_id: str, given: shapes.Gold) -> Item:
         """Makes a settled trace a standard that annotators are tried against, or not."""
-        return await self.store.work(queue.set_gold, review_id, given.gold)
+        return await self.store.transact(queue.set_gold, review_id, given.gold)
 
     @operation("GET /v1/exports/{dataset}", "inspect")
     async def export(self, dataset: Dataset, given: shapes.ExportFilter) -> IO[bytes]:
@@ -192,49 +192,49 @@ class Office(msgspec.Struct, frozen=True):
             return file
 
         await self._note("exported", dataset)
-        return await self.store.work(write)
+        return await self.store.transact(write)
 
     @operation("GET /v1/bundles", "inspect")
     async def list_bundles(self) -> bundles.Listing:
         """Each attempt at the gate, and the version in force."""
-        return await self.store.call(bundles.listing, self.store.engine)
+        return await self.store.in_thread(bundles.listing, self.store.engine)
 
     @operation("GET /v1/bundles/{version}", "inspect")
     async def bundle(self, version: str) -> bundles.Description:
         """A bundle's memories, skills, diff and figures. A version may be `current` or `latest`."""
-        return await self.store.call(bundles.describe, self.store.engine, version)
+        return await self.store.in_thread(bundles.describe, self.store.engine, version)
 
     @operation("POST /v1/bundles/{version}/promote", "decide")
     async def promote(self, version: str, given: shapes.Promotion) -> bundles.Moved:
         """Puts a bundle in force."""
         asked = self.store.engine, self.operator.name, version
         return await self._taken_up(
-            await self.store.call(bundles.promote, *asked, force=given.force)
+            await self.store.in_thread(bundles.promote, *asked, force=given.force)
         )
 
     @operation("POST /v1/rollback", "decide")
     async def roll_back(self) -> bundles.Moved:
         """Undoes the last promotion."""
         asked = self.store.engine, self.operator.name
-        return await self._taken_up(await self.store.call(bundles.roll_back, *asked))
+        return await self._taken_up(await self.store.in_thread(bundles.roll_back, *asked))
 
     @operation("POST /v1/memories/{memory_id}/retire", "decide")
     async def retire(self, memory_id: str) -> bundles.Moved:
         """Puts in force the same bundle, less this memory."""
         asked = self.store.engine, self.operator.name, memory_id
-        return await self._taken_up(await self.store.call(bundles.retire, *asked))
+        return await self._taken_up(await self.store.in_thread(bundles.retire, *asked))
 
     @operation("GET /v1/wiki", "inspect")
     async def wiki(self) -> dict[str, str]:
         """The wiki's pages, as Markdown."""
-        return as_files(await self.store.call(self.store.shelf.wiki))
+        return as_files(await self.store.in_thread(self.store.shelf.wiki))
 
     @operation("DELETE /v1/users/{user}", "decide")
     async def erase(self, user: str) -> Erased:
         """Deletes a user's records, and whatever was learned from them alone."""
         store = self.store
         await store.sync()
-        erased = await store.call(
+        erased = await store.in_thread(
             erase, store.engine, store.settings.answers, user, self.operator.name
         )
         await self.adviser.reviewers.refresh(store.shelf)
@@ -243,13 +243,13 @@ class Office(msgspec.Struct, frozen=True):
     async def queued_trail(self, review_id: str) -> Trail:
         """An annotator sees no trace but those in the queue."""
         self.operator.need("annotate")
-        await self.store.work(queue.item_of, review_id)
-        return await self.store.work(trail_of, review_id)
+        await self.store.transact(queue.item_of, review_id)
+        return await self.store.transact(trail_of, review_id)
 
     async def decisions(self, ids: Sequence[str]) -> shapes.Decisions:
         self.operator.need("inspect")
-        holds = await self.store.work(decisions.holds_of, ids)
-        return shapes.Decisions(holds, await self.store.work(decisions.allowances_of, ids))
+        holds = await self.store.transact(decisions.holds_of, ids)
+        return shapes.Decisions(holds, await self.store.transact(decisions.allowances_of, ids))
 
     def _annotator(self) -> str:
         if self.operator.name == GUEST:
@@ -257,7 +257,7 @@ class Office(msgspec.Struct, frozen=True):
         return self.operator.name
 
     async def _note(self, action: str, subject: str) -> None:
-        await self.store.work(decisions.note_deed, self.operator.name, action, subject)
+        await self.store.transact(decisions.note_deed, self.operator.name, action, subject)
 
     async def _taken_up(self, moved: bundles.Moved) -> bundles.Moved:
         await self.adviser.reviewers.refresh(self.store.shelf)

@@ -27,7 +27,7 @@ async def scrape(reception: Reception, metrics: Metrics, request: web.Request) -
         with contextlib.suppress(Unavailable):
             if not store.is_failing:
                 gauges.put("held_calls", len(await store.ask(waiting_holds)), **whose)
-                gauges.put_figures(await store.work(read_reports), **whose)
+                gauges.put_figures(await store.transact(read_reports), **whose)
                 is_up = not store.is_failing
         gauges.put("store_up", is_up, **whose)
         gauges.put("token_budget_used_ratio", budget.spent / tokens, **whose)

@@ -1,5 +1,6 @@
 """The commands that show bundles, and move between them."""
 
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,8 @@ from reviewer_proxy.cli.common import config_option, load, opened_store, whoami
 from reviewer_proxy.domain.errors import SetupError
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from reviewer_proxy.domain.learning import Attempt
     from reviewer_proxy.oversight.bundles import Moved
 
@@ -27,7 +30,7 @@ def list_(config: Path | None) -> None:
     """List each attempt at the gate, oldest first."""
     from reviewer_proxy.oversight.bundles import listing
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         found = listing(engine)
     for attempt in found.attempts:
         click.echo(_line(attempt))
@@ -42,7 +45,7 @@ def show(version: str, config: Path | None) -> None:
     from reviewer_proxy.knowledge.lessons import as_json
     from reviewer_proxy.oversight.bundles import describe
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         found = describe(engine, version)
     shown = ("version", "in_force", "files", "attempts")
     click.echo(as_json({name: getattr(found, name) for name in shown}), nl=False)
@@ -56,7 +59,7 @@ def diff(version: str, other: str | None, config: Path | None) -> None:
     """Show what VERSION changed from its parent, or how OTHER differs from VERSION."""
     from reviewer_proxy.oversight.bundles import describe
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         found = describe(engine, other, version) if other else describe(engine, version)
     click.echo(found.diff, nl=False)
 
@@ -69,7 +72,7 @@ def promote(version: str, force: bool, config: Path | None) -> None:
     """Put a bundle in force. Running proxies take it up within a second or two."""
     from reviewer_proxy.oversight.bundles import promote
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         _report(promote(engine, whoami(), version, force=force))
 
 
@@ -79,7 +82,7 @@ def rollback(config: Path | None) -> None:
     """Go back to the bundle that was in force before the last promotion."""
     from reviewer_proxy.oversight.bundles import roll_back
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         _report(roll_back(engine, whoami()))
 
 
@@ -90,7 +93,7 @@ def retire(memory: str, config: Path | None) -> None:
     """Put in force the same bundle, less the memory with this id."""
     from reviewer_proxy.oversight.bundles import retire
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         _report(retire(engine, whoami(), memory))
 
 
@@ -104,7 +107,7 @@ def export(version: str, folder: Path, config: Path | None) -> None:
     from reviewer_proxy.knowledge.wiki import as_files
     from reviewer_proxy.store.shelf import Shelf
 
-    with opened_store(load(config), existing=config is None) as engine:
+    with _store(config) as engine:
         shelf = Shelf(engine)
         version = shelf.resolve(version)
         files = shipped_files() | shelf.files(version)
@@ -116,6 +119,11 @@ def export(version: str, folder: Path, config: Path | None) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     click.echo(f"Wrote {len(files)} files of {version} to {folder}.")
+
+
+def _store(config: Path | None) -> AbstractContextManager["Engine"]:
+    """With no config, a missing store means the wrong folder."""
+    return opened_store(load(config), existing=config is None)
 
 
 def _report(moved: "Moved") -> None:

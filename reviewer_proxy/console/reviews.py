@@ -31,7 +31,7 @@ async def search(page: Page) -> web.Response:
 async def review(page: Page) -> web.Response:
     office, review_id = page.office, page.part("id")
     office.operator.need("inspect")
-    trail = await office.store.work(trail_of, review_id, FOLLOWING)
+    trail = await office.store.transact(trail_of, review_id, FOLLOWING)
     reviews = {record.review.id: record.review for record in trail.records}
     used = {lesson for each in reviews.values() for lesson in each.lessons}
     learned = office.adviser.reviewers.current.bundle.learned
@@ -62,7 +62,7 @@ async def allow(page: Page) -> web.Response:
 
 async def held(page: Page) -> web.Response:
     holds = {hold.review_id: hold for hold in (await page.office.holds())[:_HELD_SHOWN]}
-    records = await page.office.store.work(records_named, list(holds))
+    records = await page.office.store.transact(records_named, list(holds))
     return await page.show(
         "held", waiting=[(holds[each.review.id], each.review) for each in records]
     )

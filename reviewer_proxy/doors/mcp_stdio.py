@@ -38,9 +38,8 @@ class StdioLink:
         self._client.note(message)
         with contextlib.suppress(ServerDown):
             await self._server.send(message)
-        request_id = message.params.get("requestId")
-        if message.method == "notifications/cancelled" and isinstance(request_id, mcp.RequestId):
-            self._server.forget(request_id)
+        if message.cancels is not None:
+            self._server.forget(message.cancels)
 
     async def answer(self, message: mcp.Message, session: Session | None) -> bytes:
         answer = b""

@@ -38,7 +38,7 @@ async def wrap(
 
     async with contextlib.aclosing(open_link(lambda line, _: _write(line))) as link:
         try:
-            while line := await lines.readline():
+            while line := await _next_line(lines):
                 try:
                     message = mcp.read_message(line) if line.strip() else None
                 except mcp.Refusal as refusal:
@@ -49,13 +49,18 @@ async def wrap(
                     requests.start(answer(message))
                     await asyncio.sleep(0)  # Let it reach the server ahead of what follows it.
                 elif message:
-                    cancelled = message.params.get("requestId")
-                    if isinstance(cancelled, mcp.RequestId):
-                        wanted.discard(cancelled)
+                    wanted.discard(message.cancels)
                     await link.tell(message)
             await requests.drain(_LAST_ANSWERS_SECONDS)
         finally:
             await requests.drain(0)
+
+
+async def _next_line(lines: asyncio.StreamReader) -> bytes:
+    try:
+        return await lines.readline()
+    except ValueError:
+        raise SetupError(f"the client sent a line of more than {LONGEST_LINE} bytes") from None
 
 
 def _write(line: bytes) -> None:

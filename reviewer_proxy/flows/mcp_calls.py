@@ -46,11 +46,9 @@ class McpClient:
         """Call with each message of the client's that is relayed."""
         if message.method == "tools/list":
             self.forget_tools()
-        elif message.method == "notifications/cancelled":
-            request_id = message.params.get("requestId")
-            if isinstance(request_id, mcp.RequestId) and request_id in self.cancelled:
-                self.cancelled[request_id] = True
-                self.withdrawals.get(request_id, lambda: None)()
+        elif message.cancels is not None and message.cancels in self.cancelled:
+            self.cancelled[message.cancels] = True
+            self.withdrawals.get(message.cancels, lambda: None)()
 
     def forget_tools(self) -> None:
         self._fresh_until = 0.0
@@ -91,7 +89,8 @@ class McpClient:
             if cursor in (None, previous):
                 break
         self._catalogue = mcp.catalogue(tools, trust_annotations=self.trust_annotations)
-        life = page.get("ttlMs", _LONGEST_LIFE * 1000) / 1000
+        given = page.get("ttlMs")
+        life = given / 1000 if isinstance(given, int | float) else _LONGEST_LIFE
         self._listed_at = started
         self._fresh_until = started + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
 

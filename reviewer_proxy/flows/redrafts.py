@@ -17,7 +17,7 @@ _COOLEST, _WARMEST = 0.3, 1.0
 class ModelFailed(Exception):
     """The agent's model gave no draft. The door knows what to tell the client."""
 
-    status: int
+    status = 502
 
 
 class AgentModel(Protocol):

@@ -57,9 +57,8 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
     #: By tool and kind of failure: the groups in which each other tool came to the rescue.
     rescues: dict[str, dict[str, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
     for trace in traces:
-        prefix = f"{trace.backend}/" if trace.backend else ""
         for number, step in enumerate(trace.steps):
-            tool = prefix + step.call.name
+            tool = key_of(trace, step)
             if is_clean(step):
                 results[tool].add(step, trace.owner)
             elif step.outcome.is_refusal or step.outcome.receipt:
@@ -74,6 +73,10 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
         recoveries = {kind: best for kind, by in rescues[tool].items() if (best := _usual(by))}
         mined[tool] = Mined(result_schema(values), _echoes(halves), recoveries)
     return {tool: each for tool, each in mined.items() if each != Mined()}
+
+
+def key_of(trace: Trace, step: Step) -> str:
+    return f"{trace.backend}/{step.call.name}" if trace.backend else step.call.name
 
 
 def is_clean(step: Step) -> bool:

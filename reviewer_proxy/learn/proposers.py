@@ -8,7 +8,7 @@ from reviewer_proxy.evaluate.sampling import Best, shuffled
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER
 from reviewer_proxy.knowledge.lessons import as_json
-from reviewer_proxy.learn.contracts import mine
+from reviewer_proxy.learn.contracts import key_of, mine
 from reviewer_proxy.learn.workshop import Workshop
 from reviewer_proxy.outcomes.mined import parse_mined
 
@@ -21,19 +21,14 @@ async def learn_contracts(shop: Workshop) -> None:
 
     def noted(trace: Trace) -> Trace:
         for step in trace.steps:
-            users[step.call.name].add(trace.owner)
+            users[key_of(trace, step)].add(trace.owner)
         return trace
 
     if not (mined := mine(map(noted, shop.traces()))):
         return shop.say("contracts: too few traces; a tool needs results from four users.")
     shop.say(f"Mined contracts for {', '.join(mined)}.")
     kept = parse_mined(shop.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
-    owners = {
-        owner
-        for tool, some in users.items()
-        if any(k.endswith(tool) for k in mined)
-        for owner in some
-    }
+    owners = {owner for tool in mined for owner in users[tool]}
     if learned := shop.current.bundle.learned.get(CONTRACTS):
         owners |= shop.gate.shelf.owners(learned)
     changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}

@@ -82,7 +82,7 @@ def _case(turn: LabelledTurn, name: str) -> Json:
 
 def _draft(turn: LabelledTurn, label: Label) -> Json:
     draft = turn.record.review.drafts[label.candidate]
-    calls = [{"name": call.name, "arguments": call.shown.decode()} for call in draft.calls]
+    calls = [{"name": call.full_name, "arguments": call.shown.decode()} for call in draft.calls]
     truth = {"correct": label.correct, "error": None if label.correct else label.note or None}
     return {"content": draft.content, "tool_calls": calls} | truth
 

@@ -50,7 +50,7 @@ def assistant(content: str | None, calls: list[Call] | tuple[Call, ...], first_i
         {
             "id": f"call_{first_id}_{position}",
             "type": "function",
-            "function": {"name": call.name, "arguments": call.shown.decode()},
+            "function": {"name": call.full_name, "arguments": call.shown.decode()},
         }
         for position, call in enumerate(calls)
     ]
@@ -109,6 +109,8 @@ def _messages(conversation: Conversation) -> list[Json]:
             call.setdefault("type", "custom" if call.get("custom") else "function")
             if function := call.get("function"):
                 function["arguments"] = json_text(function.get("arguments") or {})
+                if namespace := function.pop("namespace", None):
+                    function["name"] = f"{namespace}.{function['name']}"
     told = Conversation(observed=transcript.steps)
     for step in conversation.observed or ():
         if not told.saw(step.call):

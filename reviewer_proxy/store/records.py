@@ -133,17 +133,17 @@ class Store:
         except TimeoutError:
             raise Unavailable("the store gave no answer in time") from None
 
-    async def work(
+    async def transact(
         self,
         query: Callable[Concatenate[sa.Connection, _P], _T],
         *args: _P.args,
         **kwargs: _P.kwargs,
     ) -> _T:
         """One transaction of any length, which sees all that was added. Raises Unavailable."""
-        return await self.call(lambda: self._transact(query, *args, **kwargs))
+        return await self.in_thread(lambda: self._transact(query, *args, **kwargs))
 
-    async def call(self, work: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        """As `work`, for what opens its own transactions."""
+    async def in_thread(self, work: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """As `transact`, for what opens its own transactions."""
         self.add_sums()
         with contextlib.suppress(Unavailable):  # A full disk can still be read.
             await self.sync()

@@ -73,6 +73,11 @@ class Message(msgspec.Struct, frozen=True):
         return f"{_META}protocolVersion" in self.meta
 
     @property
+    def cancels(self) -> RequestId | None:
+        named = self.params.get("requestId") if self.method == "notifications/cancelled" else None
+        return named if isinstance(named, RequestId) else None
+
+    @property
     def line(self) -> bytes:
         """For stdio, where a line break inside a message would start another."""
         return self.data.replace(b"\n", b" ").replace(b"\r", b" ").strip()
