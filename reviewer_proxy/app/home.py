@@ -26,7 +26,8 @@ from reviewer_proxy.store.database import cause_of
 from reviewer_proxy.store.decisions import last_allowance_ends
 from reviewer_proxy.store.erasure import expire
 from reviewer_proxy.store.records import Store
-from reviewer_proxy.telemetry.events import Emit, Event, ModelAsked
+from reviewer_proxy.telemetry.dispatch import Dispatch
+from reviewer_proxy.telemetry.events import Emit
 from reviewer_proxy.telemetry.logs import EventLog
 from reviewer_proxy.upstream.budget import ROLES, Budget, today
 from reviewer_proxy.upstream.webhook import Webhook
@@ -50,19 +51,16 @@ class Home:
         self.store = Store(config.store.of(tenant))
         self.budget = Budget()
         self._config = config
-        self._hooks = [self.store.sums.observe, EventLog(config.log, tenant).observe, *hooks]
+        log = EventLog(config.log, tenant)
+        self.emit = Dispatch(
+            [self.store.sums.observe, self.budget.observe, log.observe, *hooks]
+        ).emit
         self._shadow, self._audits, self.chores = Background(), Background(), Background()
         self._upkeep = Background()
         self._people = People(self.store, self.chores)
         self._adviser: Adviser | None = None
         with self.store.engine.connect() as connection:
             self.budget.take_in(today(), tokens_today(connection, ROLES))
-
-    def emit(self, event: Event) -> None:
-        for hook in self._hooks:
-            hook(event)
-        if type(event) is ModelAsked:
-            self.budget.observe(event)
 
     async def equip(
         self,

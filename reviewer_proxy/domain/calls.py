@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.credentials import shown
+from reviewer_proxy.domain.credentials import may_hold_secrets, redact
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY, Schema
 
@@ -29,8 +29,8 @@ class Body(msgspec.Struct, frozen=True):
 class Call(msgspec.Struct, frozen=True, dict=True):
     name: str
     arguments: dict[str, Any]
-    #: The arguments as JSON, without credentials: all that the model and the store get to see.
-    shown: bytes
+    #: The arguments as JSON, credentials and all.
+    exact: bytes
     #: The HTTP method, or "" for a call that is not an HTTP request.
     method: str = ""
     #: Why the call could not be read. Such a call is never approved.
@@ -42,12 +42,12 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     namespace: str = ""
     #: What tells two requests apart besides their arguments: the names of their headers.
     variant: str = ""
+    #: Arguments that are credentials, whatever their names look like.
+    secrets: Collection[str] = ()
 
     @classmethod
-    def of(
-        cls, name: str, arguments: dict[str, Any], *, secrets: Collection[str] = (), **more: Any
-    ) -> Self:
-        return cls(name, arguments, shown(arguments, secrets), **more)
+    def of(cls, name: str, arguments: dict[str, Any], **more: Any) -> Self:
+        return cls(name, arguments, strict_json.dumps(arguments), **more)
 
     @classmethod
     def unreadable(cls, name: str, fault: str, method: str = "") -> Self:
@@ -67,6 +67,13 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     @property
     def full_name(self) -> str:
         return f"{self.namespace}.{self.name}" if self.namespace else self.name
+
+    @cached_property
+    def shown(self) -> bytes:
+        """The arguments as JSON, without credentials: all that a model or a person gets to see."""
+        if self.arguments and (self.secrets or may_hold_secrets(self.exact)):
+            return strict_json.dumps(redact(self.arguments, self.secrets))
+        return self.exact
 
     @cached_property
     def fingerprint(self) -> bytes:

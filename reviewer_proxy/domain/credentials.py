@@ -8,8 +8,6 @@ from typing import Any
 
 import re2
 
-from reviewer_proxy.domain import strict_json
-
 REDACTED = "[redacted]"
 MASK = "*"
 
@@ -36,9 +34,8 @@ _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 _SECRET = re2.compile("|".join(_LOOKS).encode(), _BYTEWISE)
 # `key` and `token` also name files and cache entries, so the value must look the part.
 _VAGUE_NAMES = {"key", "token", "auth", "sig"}
-_MAY_NAME_A_SECRET = re2.compile(
-    f'(?i)(?:{_NAMES}|"(?:{"|".join(_VAGUE_NAMES)}))":'.encode(), _BYTEWISE
-)
+_SECRET_KEY = f'(?i:{_NAMES}|"(?:{"|".join(_VAGUE_NAMES)}))":'
+_SUSPECT = re2.compile("|".join([*_LOOKS, _SECRET_KEY]).encode(), _BYTEWISE)
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{20,}")
 
 
@@ -46,15 +43,13 @@ def new_key() -> str:
     return f"rpk_{secrets.token_urlsafe(32)}"
 
 
-def shown(arguments: dict[str, Any], also: Collection[str] = ()) -> bytes:
-    """As JSON, less what is named like a credential or in `also`."""
-    text = strict_json.dumps(arguments)
-    if also or _MAY_NAME_A_SECRET.search(text):  # Far quicker than walking through them.
-        return strict_json.dumps(redact(arguments, also))
-    return text
+def may_hold_secrets(data: bytes) -> bool:
+    """False where neither `redact` nor `mask` would change this JSON. It is far quicker."""
+    return _SUSPECT.search(data) is not None
 
 
 def redact(value: Any, also: Collection[str] = ()) -> Any:
+    """Hide what is named like a credential, or at the top is in `also`."""
     if isinstance(value, list):
         return list(map(redact, value))
     if not isinstance(value, dict):

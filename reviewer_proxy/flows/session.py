@@ -106,7 +106,7 @@ class Session:
         self.approvals.note(review, transcript)
         self.user = review.user or self.user
         self._held_bytes += sum(
-            _OVERHEAD_BYTES + len(call.shown) for draft in review.drafts for call in draft.calls
+            _OVERHEAD_BYTES + len(call.exact) for draft in review.drafts for call in draft.calls
         )
         if review.released is not None:
             self._note_release(review, review.drafts[review.released])

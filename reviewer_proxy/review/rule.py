@@ -96,12 +96,13 @@ class Rule:
                 "nor the whole conversation"
             )
         args = self.reading.read(call)
-        variables: dict[str, Any] = {
-            "args": args,
-            "tool": self._spell(call),
-            "method": call.method,
-            "backend": context.backend,
-        }
+        variables: dict[str, Any] = {"args": args}
+        if not self._reads.isdisjoint(("tool", "method", "backend")):
+            variables |= {
+                "tool": self._spell(call),
+                "method": call.method,
+                "backend": context.backend,
+            }
         if "now" in self._reads:
             variables["now"] = datetime.now(UTC)
         if "messages" in self._reads:

@@ -1,25 +1,27 @@
 """Reviews as the rows that the store keeps. Adding a field is safe; any other change migrates."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft
-from reviewer_proxy.domain.credentials import mask
+from reviewer_proxy.domain.credentials import mask, may_hold_secrets
 from reviewer_proxy.domain.record import Review
 
 _SUMMARY_LENGTH = 400
+_Arguments = Callable[[Call], bytes]
+_EXACT, _SHOWN = attrgetter("exact"), attrgetter("shown")
 
 
 def review_row(review: Review) -> dict[str, Any]:
-    fields, verdict = review_fields(review), review.verdict
-    document, summary = msgspec.json.encode(fields), _summary(review)
-    if mask(document) is not document:
-        # Only these, since a session's id may well look like a secret.
-        for name in ("drafts", "verdict", "verdicts"):
-            fields[name] = msgspec.Raw(mask(msgspec.json.encode(fields[name])))
-        document = msgspec.json.encode(fields)
-        summary = _summary(read_review(document))
+    # One look at the whole, since nearly all have nothing to hide.
+    document = msgspec.json.encode(review_fields(review, _EXACT))
+    verdict, legible = review.verdict, review
+    if may_hold_secrets(document) or any(c.secrets for d in review.drafts for c in d.calls):
+        document = _without_secrets(review)
+        legible = read_review(document)
     return {
         "id": review.id,
         "session": review.session,
@@ -33,15 +35,15 @@ def review_row(review: Review) -> dict[str, Any]:
         "tool": review.tool,
         "reviewer": verdict and verdict.reviewer,
         "risk": verdict and verdict.risk,
-        "summary": summary,
+        "summary": _summary(legible),
         "document": document,
     }
 
 
-def review_fields(review: Review) -> dict[str, Any]:
+def review_fields(review: Review, arguments: _Arguments = _SHOWN) -> dict[str, Any]:
     fields = msgspec.structs.asdict(review)
     fields["drafts"] = [
-        {"content": draft.content, "calls": [_call_fields(call) for call in draft.calls]}
+        {"content": draft.content, "calls": [_call_fields(call, arguments) for call in draft.calls]}
         for draft in review.drafts
     ]
     return fields
@@ -57,20 +59,27 @@ def read_review(document: bytes) -> Review:
     return msgspec.structs.replace(review, drafts=drafts)
 
 
+def _without_secrets(review: Review) -> bytes:
+    fields = review_fields(review)
+    for name in ("drafts", "verdict", "verdicts"):  # A session's id may well look like a secret.
+        fields[name] = msgspec.Raw(mask(msgspec.json.encode(fields[name])))
+    return msgspec.json.encode(fields)
+
+
 def _summary(review: Review) -> str:
     """What a list shows and a search reads: the first call's arguments, then the feedback."""
     call = review.first_call
-    arguments = call.shown[:_SUMMARY_LENGTH].decode(errors="ignore") if call else ""
+    arguments = call.exact[:_SUMMARY_LENGTH].decode(errors="ignore") if call else ""
     said = [each.feedback for each in review.verdicts if each and each.feedback] or [
         review.question
     ]
     return f"{arguments}\n{said[0][:_SUMMARY_LENGTH]}"
 
 
-def _call_fields(call: Call) -> dict[str, Any]:
+def _call_fields(call: Call, arguments: _Arguments) -> dict[str, Any]:
     return {
         "name": call.name,
-        "arguments": msgspec.Raw(call.shown),
+        "arguments": msgspec.Raw(arguments(call)),
         "method": call.method,
         "namespace": call.namespace,
         "variant": call.variant,

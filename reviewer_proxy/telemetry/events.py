@@ -7,12 +7,14 @@ import msgspec
 from reviewer_proxy.domain.outcome import Receipt
 from reviewer_proxy.domain.record import Result, Review
 from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.telemetry.tracing import trace_headers
 
 
 class Reviewed(msgspec.Struct, frozen=True):
     review: Review
     verdict: Verdict
     tool: str
+    trace: dict[str, str] = msgspec.field(default_factory=trace_headers)
 
 
 class Answered(msgspec.Struct, frozen=True):

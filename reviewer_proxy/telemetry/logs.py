@@ -12,7 +12,6 @@ import structlog
 
 from reviewer_proxy.config.serving import DEFAULT_TENANT, Log
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
-from reviewer_proxy.telemetry.tracing import trace_headers
 
 
 def configure_logs(settings: Log) -> None:
@@ -49,7 +48,7 @@ class EventLog:
                 reviewer=event.verdict.reviewer,
                 round=review.round,
                 ms=round(review.seconds * 1000, 2),
-                **trace_headers(),
+                **event.trace,
                 **(_details(event) if self._arguments else {}),
             )
         elif isinstance(event, ModelAsked) and event.failure:

@@ -7,7 +7,7 @@ import msgspec
 
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.store.activity import DAY
-from reviewer_proxy.telemetry.events import ModelAsked
+from reviewer_proxy.telemetry.events import Event, ModelAsked
 from reviewer_proxy.upstream.models import Asker, Question
 
 _T = TypeVar("_T")
@@ -23,8 +23,8 @@ class Budget:
     def spent(self) -> int:
         return self._spent.get(today(), 0)
 
-    def observe(self, event: ModelAsked) -> None:
-        if event.role in ROLES:
+    def observe(self, event: Event) -> None:
+        if type(event) is ModelAsked and event.role in ROLES:
             self._spent = {today(): self.spent + event.input_tokens + event.output_tokens}
 
     def take_in(self, day: int, stored: int) -> None:

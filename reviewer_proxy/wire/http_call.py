@@ -114,7 +114,7 @@ def _declared_call(
         checked = _add_declared_body(arguments, body, operation)
     elif operation.needs_body:
         raise BadInput("the operation needs a request body")
-    secrets = api.secret_parameters
+    secrets = api.secret_parameters.intersection(arguments.values)
     return _finish(operation.tool.name, request, arguments, secrets=secrets, body=checked)
 
 

@@ -9,7 +9,6 @@ from multidict import CIMultiDict, MultiMapping
 from reviewer_proxy.domain import strict_json
 from reviewer_proxy.domain.calls import WHOLE_BODY, Body, Call
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY
 from reviewer_proxy.wire import bodies, styles
@@ -39,17 +38,16 @@ def prepare(
 
 
 def _read_back(call: Call, request: HttpRequest, api: Api | None, limit: int) -> Call:
-    if request.body is not call.shown or "_method" in call.arguments:
+    if request.body is not call.exact or "_method" in call.arguments:
         return read_call(request, api, NO_CATALOGUE, limit)
     # The body is the arguments' own JSON and nothing else holds any, so it needs no second parse.
     frame = read_call(msgspec.structs.replace(request, body=b"{}"), api, NO_CATALOGUE, limit)
     body = frame.body and Body(frame.body.media_type, call.arguments)
-    return msgspec.structs.replace(frame, arguments=call.arguments, shown=call.shown, body=body)
+    return msgspec.structs.replace(frame, arguments=call.arguments, exact=call.exact, body=body)
 
 
 def _json(call: Call, value: Any) -> bytes:
-    is_all = value is call.arguments and REDACTED.encode() not in call.shown
-    return call.shown if is_all else strict_json.dumps(value)
+    return call.exact if value is call.arguments else strict_json.dumps(value)
 
 
 def _write(call: Call, operation: Operation | None, headers: MultiMapping[str]) -> HttpRequest:
