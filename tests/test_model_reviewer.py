@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+import socket
+import struct
 
 import pytest
+import uvloop
 from aiohttp import web
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.config.model import Model
+from reviewer_proxy.domain.errors import SetupError, Unavailable
+from reviewer_proxy.upstream.completion import Prompt
+from reviewer_proxy.upstream.models import ModelClient, Question
 from tests.client import call, exchange, tool, user
 from tests.servers import Said, verdict
 from tests.test_openapi import SHOP
@@ -66,6 +72,30 @@ async def test_no_fault_lets_a_call_through_or_reads_as_a_denial(start, backend,
     await model.stop()
     assert (await proxy.review(call("refund")))["decision"] == "unavailable"
     assert not backend.received
+
+
+@both_providers
+def test_a_connection_reset_as_it_opens_is_an_outage(provider):
+    async def reset_each(listener):
+        while True:
+            connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.close()
+
+    async def ask(listener):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        settings = Model(model="m", provider=provider, base_url=url, retries=0)
+        client = ModelClient(settings, "reviewer", lambda _: None)
+        resetting = asyncio.create_task(reset_each(listener))
+        for _ in range(10):
+            with pytest.raises(Unavailable):
+                await client.ask(Question(Prompt("Review.", ("A call.",)), {}, dict))
+        resetting.cancel()
+        await client.aclose()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        uvloop.run(ask(listener))  # The loop that `serve` uses, whose sockets close sooner.
 
 
 @both_providers

@@ -32,7 +32,8 @@ class OpenAIProvider:
             )
         except openai.APIStatusError as error:
             raise Refused(error.status_code, error.response.text) from None
-        except openai.APIConnectionError:
+        # On uvloop, a connection that is reset as it opens makes anyio raise AttributeError.
+        except (openai.APIConnectionError, AttributeError):
             raise Unavailable(completion.UNREACHABLE) from None
         except openai.OpenAIError:
             raise Unavailable(completion.MALFORMED) from None
