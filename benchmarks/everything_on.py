@@ -3,6 +3,7 @@
 python -m benchmarks.everything_on
 
 Memories serve only a reviewer model, so the last steps have a scripted one. Its SDK's work counts.
+The shipped scorer abstains on all but opening turns, so those are timed apart.
 """
 
 import contextlib
@@ -24,10 +25,12 @@ from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.shelf import Shelf, version_of
 
 _CONTRACT = """[[contracts]]\ntool = "refund"\nexpect = 'result.status == "accepted"'\n"""
+_APPROVED = b'"approve"|accepted'
 _INTERFACES = {
-    path: Interface("/refund", workloads.reviews, b'"approve"|accepted', path)
+    path: Interface("/refund", workloads.reviews, _APPROVED, path)
     for path in ("/v1/review", "/v1/execute")
 }
+_OPENING = Interface("/refund", workloads.opening_turns, _APPROVED, "/v1/review")
 
 
 async def approve(request):
@@ -53,16 +56,19 @@ def store_with_memories(folder, count):
     return f'[store]\nurl = "{settings.url}"\n'
 
 
+async def cell(bare, proxy, interface, size):
+    least = await cpu_per_request(bare, interface.path, interface, size, 32, 0.7)
+    ours = await cpu_per_request(proxy, interface.door, interface, size, 32, 1)
+    return f"{ours:.2f} ms ({ours / least:.1f})"
+
+
 async def compare(bare, base, steps):
     for step, more in steps.items():
         with processes.start_proxy(base + more) as proxy:
             for path, interface in _INTERFACES.items():
-                cells = []
-                for size in SIZES.values():
-                    least = await cpu_per_request(bare, interface.path, interface, size, 32, 0.7)
-                    ours = await cpu_per_request(proxy, path, interface, size, 32, 1)
-                    cells.append(f"{ours:.2f} ms ({ours / least:.1f})")
+                cells = [await cell(bare, proxy, interface, size) for size in SIZES.values()]
                 print(f"{step:<28}{path:<13}{' / '.join(cells)}", flush=True)
+            print(f"{step:<28}{'opening turn':<13}{await cell(bare, proxy, _OPENING, 0)}")
 
 
 def main():
@@ -72,7 +78,7 @@ def main():
         upstream = stack.enter_context(processes.start_module("benchmarks.upstream")).url
         bare = stack.enter_context(processes.start_module("benchmarks.floor", upstream))
         model = stack.enter_context(processes.start_module("benchmarks.everything_on")).url
-        # It scores every draft and rejects none, since these requests are made up.
+        # It rejects nothing, since these requests are made up.
         scorer = "[scorer]\nenabled = true\nmax_risk = 1\n"
         reviewer = f'[reviewer]\nmodel = "m"\nbase_url = "{model}"\n'
         steps = {

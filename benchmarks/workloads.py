@@ -97,6 +97,18 @@ def reviews(size, seed):
         yield b'{"messages":[%s],"tools":%s,"tool_calls":%s}' % (messages, tools, calls)
 
 
+def opening_turns(size, seed):
+    """First requests, with a tool that is described: what the shipped scorer judges."""
+    rng = random.Random(seed)
+    function = {"name": "refund", "description": "Refunds an order.", "parameters": REFUND}
+    tools = [{"type": "function", "function": function}]
+    while True:
+        order = f"A{next(_serial)}"
+        messages = [{"role": "user", "content": f"Refund {order}. {prose(rng, 45)}"}]
+        calls = [_call("call_0", order)]
+        yield orjson.dumps({"messages": messages, "tools": tools, "tool_calls": calls})
+
+
 def conversations(size, seed, convert=None):
     """Messages of about `size` bytes, and the order that the last one names.
 
