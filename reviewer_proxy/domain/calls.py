@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -91,6 +91,10 @@ class Draft(msgspec.Struct, frozen=True):
     @property
     def fingerprint(self) -> tuple[bytes, ...]:
         return tuple(call.fingerprint for call in self.calls)
+
+
+def calls_in(drafts: Iterable[Draft]) -> list[Call]:
+    return [call for draft in drafts for call in draft.calls]
 
 
 @lru_cache(maxsize=1024)

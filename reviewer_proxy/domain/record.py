@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.calls import Call, Draft, calls_in
 from reviewer_proxy.domain.credentials import mask_text
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.reviewer import Mode, StrategyName
@@ -82,7 +82,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def first_call(self) -> Call | None:
-        return next((call for draft in self.drafts for call in draft.calls), None)
+        return next(iter(calls_in(self.drafts)), None)
 
     @property
     def tool(self) -> str:

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 import msgspec
 from msgspec.structs import replace
 
-from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.calls import Call, Draft, calls_in
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.record import CLIENT_RUNS, Review
 from reviewer_proxy.domain.reviewer import Handling
@@ -58,7 +58,7 @@ class Adviser(msgspec.Struct, kw_only=True):
         """Writes under a rule that reads history go one at a time in their session."""
         if proposal.session is None:
             return _NO_TURN
-        for call in (call for draft in proposal.drafts for call in draft.calls):
+        for call in calls_in(proposal.drafts):
             if self.reviewers.reads_history(call):
                 handling = self.handling(proposal, call)
                 if (handling.kind, handling.mode) == ("write", "enforce"):

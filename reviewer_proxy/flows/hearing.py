@@ -5,6 +5,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from reviewer_proxy.domain.calls import calls_in
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.reviewer import Context, Handling
@@ -37,7 +38,7 @@ class Hearing(msgspec.Struct):
             context = replace(
                 context, approval=proposal.approval, needs_approval=proposal.needs_approval
             )
-        each = [context.handling(call) for draft in proposal.drafts for call in draft.calls]
+        each = [context.handling(call) for call in calls_in(proposal.drafts)]
         # A draft is judged whole, so one enforced call puts all of it under enforcement.
         leading = [handling for handling in each if handling.mode == "enforce"] or each
         return cls(proposal, reviewing, context, leading[0] if leading else handlings.default)

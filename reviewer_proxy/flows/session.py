@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft, canonical_name
+from reviewer_proxy.domain.calls import Draft, calls_in, canonical_name
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.conversation import (
     NO_TRANSCRIPT,
@@ -106,7 +106,7 @@ class Session:
         self.approvals.note(review, transcript)
         self.user = review.user or self.user
         self._held_bytes += sum(
-            _OVERHEAD_BYTES + len(call.exact) for draft in review.drafts for call in draft.calls
+            _OVERHEAD_BYTES + len(call.exact) for call in calls_in(review.drafts)
         )
         if review.released is not None:
             self._note_release(review, review.drafts[review.released])

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Call, Draft, leaves
+from reviewer_proxy.domain.calls import Call, Draft, calls_in, leaves
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import Context
@@ -32,7 +32,7 @@ class PromptRenderer:
 
     def render(self, task: str, drafts: Sequence[Draft], context: Context) -> Prompt:
         """The drafts are never trimmed: what the model did not see, it has not reviewed."""
-        calls = [call for draft in drafts for call in draft.calls]
+        calls = calls_in(drafts)
         conversation = context.conversation
         called = {tool.name for call in calls if (tool := context.catalogue.find(call))}
         tools = described_tools(context.catalogue, called, self._budget // 3)
@@ -55,8 +55,7 @@ class PromptRenderer:
         )
 
     def lessons_for(self, drafts: Sequence[Draft], context: Context) -> list[Lesson]:
-        calls = (call for draft in drafts for call in draft.calls)
-        return self.library.for_reviewer(calls, context.conversation, context.user)
+        return self.library.for_reviewer(calls_in(drafts), context.conversation, context.user)
 
     def briefing(self, lessons: Sequence[Lesson]) -> str:
         texts = [fence(lesson.text) for lesson in lessons]

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from reviewer_proxy.domain.calls import calls_in
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
@@ -67,7 +68,7 @@ def _trimmed(trace: Trace) -> list[Entry]:
     labels = [Entry("label", text) for text in _labels(trace)]
     said = [Entry("feedback", trace.feedback)] if trace.feedback else []
     drafts = (each.draft for each in trace.drafts if not each.correct)
-    values = [str(v) for draft in drafts for call in draft.calls for v in call.arguments.values()]
+    values = [str(v) for call in calls_in(drafts) for v in call.arguments.values()]
     telling = [value for value in values if 3 <= len(value) <= 100][:20]
     return [*trim(list(_entries(trace)), telling, _CHARACTERS_PER_RUN), *labels[:8], *said]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.calls import Draft, calls_in
 from reviewer_proxy.domain.reviewer import Context, Reviewer, Scorer
 from reviewer_proxy.domain.verdict import (
     APPROVAL,
@@ -73,7 +73,7 @@ class Chain:
         return self._ask(draft, context) if self._ask and not is_settled else ""
 
     def model_for(self, drafts: Sequence[Draft], context: Context) -> ModelReviewer | None:
-        calls = (call for draft in drafts for call in draft.calls)
+        calls = calls_in(drafts)
         if self._model and any("model" in context.handling(call).reviewers for call in calls):
             return self._model
         return None

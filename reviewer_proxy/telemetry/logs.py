@@ -11,6 +11,7 @@ import msgspec
 import structlog
 
 from reviewer_proxy.config.serving import DEFAULT_TENANT, Log
+from reviewer_proxy.domain.calls import calls_in
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
 
 
@@ -58,8 +59,7 @@ class EventLog:
 def _details(event: Reviewed) -> dict[str, Any]:
     calls = [
         {"name": call.name, "arguments": msgspec.Raw(call.shown)}
-        for draft in event.review.drafts
-        for call in draft.calls
+        for call in calls_in(event.review.drafts)
     ]
     return {"calls": calls, "feedback": event.verdict.feedback}
 

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 
 from reviewer_proxy.config import model
-from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.calls import Draft, calls_in
 from reviewer_proxy.domain.reviewer import Context
 from reviewer_proxy.domain.verdict import Verdict
 from reviewer_proxy.review.scorer.agreement import Candidate, agreement_signs
@@ -52,7 +52,7 @@ class LocalScorer:
 
     def _stage_for(self, drafts: Sequence[Draft], context: Context) -> Stage | None:
         """None to abstain."""
-        calls = [call for draft in drafts for call in draft.calls]
+        calls = calls_in(drafts)
         if not calls or any(_NAME not in context.handling(call).reviewers for call in calls):
             return None
         name = stage_of(context.conversation, context.catalogue)
