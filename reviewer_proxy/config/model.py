@@ -30,6 +30,7 @@ from reviewer_proxy.config.serving import (
     is_loopback,
 )
 from reviewer_proxy.domain.agents import AGENTS
+from reviewer_proxy.domain.outcome import ErrorEffect
 from reviewer_proxy.domain.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
 
 RejectedDrafts = Annotated[Literal["verbatim", "described"], AnyCase]
@@ -92,6 +93,15 @@ class ToolSettings(Section):
     max_risk: Share | None = None
     receipts: bool | None = None
     reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
+    error_effect: Annotated[ErrorEffect, AnyCase] | None = None
+    secret_arguments: frozenset[Text] | None = None
+
+    @property
+    def relaxes(self) -> bool:
+        """Whether it can let through a call that would otherwise be stopped."""
+        given = (self.mode, self.kind, self.on_outage, self.error_effect)
+        is_lenient = not {"shadow", "read", "forward", "none"}.isdisjoint(given)
+        return is_lenient or self.reviewers is not None or self.max_risk is not None
 
 
 class Review(Section):

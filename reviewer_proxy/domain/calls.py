@@ -1,9 +1,8 @@
 """What an agent proposes: calls, and the drafts that hold them."""
 
 import hashlib
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import msgspec
@@ -95,14 +94,6 @@ class Draft(msgspec.Struct, frozen=True):
 
 def calls_in(drafts: Iterable[Draft]) -> list[Call]:
     return [call for draft in drafts for call in draft.calls]
-
-
-@lru_cache(maxsize=1024)
-def canonical_name(name: str) -> str:
-    """A tool's name, less the differences that common routers ignore."""
-    folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(". ")
-    stem, _, suffix = folded.rpartition(".")
-    return stem if stem and suffix in ("json", "xml", "html", "js", "txt") else folded
 
 
 def leaves(value: Any, name: str = "", schema: Schema = ANY) -> Iterator[tuple[str, Any, Schema]]:

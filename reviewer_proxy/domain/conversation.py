@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.domain.tool_names import canonical_name
 from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.domain.verdict import Verdict
 

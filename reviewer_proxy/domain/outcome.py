@@ -7,6 +7,8 @@ import msgspec
 
 #: `failed` means known not to have taken effect. A write that timed out is `unknown`.
 State = Literal["ok", "failed", "unknown"]
+#: What a tool may have changed by the time that it reports an error.
+ErrorEffect = Literal["unknown", "none"]
 
 #: How long the same call counts as a repeat, and a rejected turn stays open.
 MEMORY_SECONDS = 300.0
@@ -73,12 +75,23 @@ class Outcome(msgspec.Struct, frozen=True):
             return cls("ok", None, text)
         if _sounds_passing(own):
             return cls("unknown", None, text)
-        return cls("failed", None, text, MEMORY_SECONDS)
+        return cls("failed" if is_rejection(own) else "unknown", None, text, MEMORY_SECONDS)
+
+    def given(self, error_effect: ErrorEffect) -> "Outcome":
+        """As it stands once the operator's word on the tool's errors is taken."""
+        if error_effect == "none" and self.is_refusal:
+            return msgspec.structs.replace(self, state="failed")
+        return self
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it surely gave the agent no result, whatever it may have changed."""
+        return self.state == "failed" or self.is_refusal
 
     @property
     def is_refusal(self) -> bool:
         """Whether the backend turned the call down for what it is, and not by a passing fault."""
-        return self.state == "failed" and self.futile_seconds > 0
+        return self.futile_seconds > 0
 
     @property
     def value(self) -> Any:

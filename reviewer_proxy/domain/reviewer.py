@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol, get_args
 
 import msgspec
+from msgspec.structs import replace
 
-from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.calls import Call, Draft, calls_in
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.outcome import ErrorEffect
 from reviewer_proxy.domain.verdict import Verdict
 
 Kind = Literal["read", "write"]
@@ -32,6 +34,8 @@ class Handling(msgspec.Struct, frozen=True):
     #: The highest risk from the model that is approved. With none, its own verdict stands.
     max_risk: float | None = None
     receipts: bool = True
+    error_effect: ErrorEffect = "unknown"
+    secret_arguments: frozenset[str] = frozenset()
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -45,6 +49,17 @@ class Context(msgspec.Struct, frozen=True):
     user: str | None = None
     #: Uses up a person's allowance for a draft that would be withheld, if there is one.
     appeal: Callable[[Draft], Awaitable[Verdict | None]] | None = None
+    #: When the call was made, in seconds since the epoch, where that was not just now.
+    called_at: float | None = None
+
+    def with_secrets_marked(self, drafts: tuple[Draft, ...]) -> tuple[Draft, ...]:
+        """The same drafts, each call knowing which of its arguments to keep out of sight."""
+        if not any(self.handling(call).secret_arguments for call in calls_in(drafts)):
+            return drafts
+        return tuple(replace(each, calls=tuple(map(self._marked, each.calls))) for each in drafts)
+
+    def _marked(self, call: Call) -> Call:
+        return replace(call, secrets={*call.secrets, *self.handling(call).secret_arguments})
 
 
 class Reviewer(Protocol):

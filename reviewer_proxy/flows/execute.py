@@ -79,7 +79,7 @@ class Executor(msgspec.Struct, frozen=True):
 
     def _finish(self, review: Review, release: Release, outcome: Outcome, seconds: float) -> None:
         watch, store = release.watch, self.adviser.store
-        session = watch.proposal.session
+        session, outcome = watch.proposal.session, outcome.given(watch.handling.error_effect)
         if outcome.status or outcome.text is not None:
             watch.inspect(outcome)  # If it came too late for the agent, the reviewer still sees it.
         forgotten: dict[str, Any] = {} if session else {"text": None, "location": ""}

@@ -55,7 +55,7 @@ class Hearing(msgspec.Struct):
             strategy=proposal.strategy or self.handling.strategy,
             user=self.context.user,
             bundle=self.reviewing.bundle.version,
-            drafts=proposal.drafts,
+            drafts=self.context.with_secrets_marked(proposal.drafts),
             mark=transcript.mark if proposal.session else 0,
             whole=transcript.whole,
             heard=len(transcript.messages),
@@ -69,7 +69,7 @@ class Hearing(msgspec.Struct):
         source = proposal.source if opened.mode == "enforce" else None
         supplied = Supplied(opened.drafts, reviewing.strategies.most_candidates)
         ruling = await reviewing.strategies.run(opened.strategy, source or supplied, context)
-        drafts = ruling.drafts if source else opened.drafts
+        drafts = context.with_secrets_marked(ruling.drafts) if source else opened.drafts
 
         # With a source, the whole turn is this one review. Without, the agent itself retries,
         # which can be seen only where it hears the feedback and has a session.

@@ -103,7 +103,7 @@ class Hindsight:
             recovered = bool(before and before.is_mended_by(step))
             if receipt or recovered:
                 self._adviser.emit(Inspected(handling.label, receipt, speaks, recovered))
-        if speaks and rewrite and outcome.state == "failed" and message.is_all_text:
+        if speaks and rewrite and outcome.has_failed and message.is_all_text:
             account = account_of_failure(call, message.text, receipt)
             return Note(receipt.text if receipt else "", tried(call), account)
         return Note(receipt.text) if speaks and receipt else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft, calls_in, canonical_name
+from reviewer_proxy.domain.calls import Draft, calls_in
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.conversation import (
     NO_TRANSCRIPT,
@@ -19,6 +19,7 @@ from reviewer_proxy.domain.conversation import (
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
 from reviewer_proxy.domain.record import CLIENT_RUNS, Door, Result, Review
+from reviewer_proxy.domain.tool_names import canonical_name
 from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
 from reviewer_proxy.wire.models.history import FOOTPRINT
@@ -121,7 +122,7 @@ class Session:
         call = self._steps[key].call
         self._steps[key] = self.latest = Step(call, outcome, seen=True)
         self._held_bytes += len(outcome.text or "")
-        if outcome.state != "failed":
+        if not outcome.has_failed:
             self._setbacks.clear()
         elif outcome.futile_seconds:
             until = result.finished_at + outcome.futile_seconds

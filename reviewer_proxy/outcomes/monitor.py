@@ -8,11 +8,11 @@ from reviewer_proxy.config import model
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.outcome import Outcome, Receipt, sounds_wrong
+from reviewer_proxy.domain.tool_names import matches
 from reviewer_proxy.knowledge.receipts import failure_receipt, violation_receipt
 from reviewer_proxy.outcomes.mined import Mined
 from reviewer_proxy.outcomes.result import Contract, Returned
 from reviewer_proxy.outcomes.schemas import SchemaContract
-from reviewer_proxy.review.handling import matches
 from reviewer_proxy.review.lookups import related_reads
 
 _MOST_PROBLEMS = _MOST_TOOLS = 3

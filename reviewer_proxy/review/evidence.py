@@ -70,7 +70,7 @@ class Evidence:
     @cached_property
     def _text(self) -> str:
         """Adds the arguments of calls that worked: they hold what the agent rightly invented."""
-        worked = [s.call for s in self._conversation.steps() if s.outcome.state != "failed"]
+        worked = [s.call for s in self._conversation.steps() if not s.outcome.has_failed]
         arguments = msgspec.json.encode([call.arguments for call in (*worked, *self._before)])
         return "\n".join([*self._quick_texts(), arguments.decode()]).casefold()
 

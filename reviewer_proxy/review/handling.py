@@ -1,16 +1,16 @@
 """Works out which of the operator's per-tool settings apply to a call."""
 
-from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
 
 from reviewer_proxy.config.model import Config, ToolSettings
-from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import ALL_REVIEWERS, Context, Handling, ReviewerName
+from reviewer_proxy.domain.tool_names import matches
 from reviewer_proxy.wire.http_call import is_identified
 
 OTHER = "other"
@@ -90,9 +90,5 @@ def _selects(entry: ToolSettings, backend: str, name: str, method: str) -> bool:
     return (
         entry.backend in (None, backend)
         and (entry.methods is None or method in entry.methods)
-        and matches(name, entry.tool)
+        and matches(name, entry.tool, any_format=not entry.relaxes)
     )
-
-
-def matches(name: str, glob: str) -> bool:
-    return fnmatchcase(canonical_name(name), canonical_name(glob))

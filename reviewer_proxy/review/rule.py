@@ -1,8 +1,8 @@
 """One CEL rule: checked when it is loaded, evaluated against a call."""
 
 import contextlib
-import fnmatch
 import re
+import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import cel
 
 from reviewer_proxy.config import model
-from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.outcome import UNKNOWN
 from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.domain.tool_names import canonical_name, matches
 from reviewer_proxy.review.rule_expression import VARIABLES, Expression
 from reviewer_proxy.review.rule_narrowing import needs_of
 from reviewer_proxy.review.rule_results import RESULT_FUNCTIONS, Results
@@ -30,7 +31,6 @@ _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
 class Rule:
     def __init__(self, settings: model.Rule, names: Mapping[str, Expression]) -> None:
         self.settings = settings
-        self._glob = re.compile(fnmatch.translate(canonical_name(settings.tool)))
         self._condition = condition = Expression(settings.source, names)
         self.reading = condition.reading
         self._reads = condition.variables
@@ -50,7 +50,7 @@ class Rule:
         return self._finds_results or "calls" in self._reads or "messages" in self._reads
 
     def covers(self, tool: str) -> bool:
-        return bool(self._glob.match(canonical_name(tool)))
+        return matches(tool, self.settings.tool)
 
     def covers_call(self, call: Call) -> bool:
         return self.covers(call.name) or (bool(call.namespace) and self.covers(call.full_name))
@@ -104,7 +104,7 @@ class Rule:
                 "backend": context.backend,
             }
         if "now" in self._reads:
-            variables["now"] = datetime.now(UTC)
+            variables["now"] = datetime.fromtimestamp(context.called_at or time.time(), UTC)
         if "messages" in self._reads:
             messages = conversation.transcript.messages
             if not messages:
@@ -115,7 +115,7 @@ class Rule:
         if "calls" in self._reads:
             steps = [*conversation.steps(), *(Step(sibling, UNKNOWN) for sibling in before)]
             wanted = (step for step in steps if self._may_matter(step.call, args))
-            variables["calls"] = [self._earlier(step, args, all_results) for step in wanted]
+            variables["calls"] = [self._earlier(s, args, context, all_results) for s in wanted]
         return variables
 
     def _may_matter(self, earlier: Call, args: dict[str, Any]) -> bool:
@@ -124,7 +124,12 @@ class Rule:
         tool = self._spell(earlier)
         return any(need.may_be_met(tool, earlier.arguments, args) for need in self._needs)
 
-    def _earlier(self, step: Step, args: dict[str, Any], all_results: bool) -> dict[str, Any]:
+    def _earlier(
+        self, step: Step, args: dict[str, Any], context: Context, all_results: bool
+    ) -> dict[str, Any]:
+        if step.outcome.is_refusal and not step.seen:
+            effect = context.handling(step.call).error_effect
+            step = Step(step.call, step.outcome.given(effect))
         tool = self._spell(step.call)
         wanted = self._reads_results and (all_results or tool in self.reading.strings)
         fields = {name: read(step) for name, read in self._step_fields.items()}

@@ -1,13 +1,13 @@
 """The functions `results` and `latest`, by which a rule finds what earlier calls returned."""
 
 from collections.abc import Callable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
-from reviewer_proxy.domain.calls import Call, canonical_name
+from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Step
 from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.tool_names import matches
 from reviewer_proxy.review.rule_reading import fold, same
 
 RESULT_FUNCTIONS = {"results", "latest"}
@@ -32,7 +32,7 @@ class Results:
         return next(self._backwards(tools, fields or {}), None)
 
     def _backwards(self, tools: _Tools, fields: dict[str, Any]) -> Iterator[Any]:
-        globs = [canonical_name(glob) for glob in ([tools] if isinstance(tools, str) else tools)]
+        globs = [tools] if isinstance(tools, str) else tools
         for step in reversed(self._steps):
             if (
                 step.outcome.state == "ok"
@@ -43,8 +43,7 @@ class Results:
 
 
 def _is_one_of(call: Call, globs: list[str]) -> bool:
-    names = {canonical_name(call.name), canonical_name(call.full_name)}
-    return any(fnmatchcase(name, glob) for name in names for glob in globs)
+    return any(matches(name, glob) for name in {call.name, call.full_name} for glob in globs)
 
 
 def _has(step: Step, name: str, wanted: Any) -> bool:

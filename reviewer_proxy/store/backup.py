@@ -20,7 +20,9 @@ def copy_store(source: sa.Engine, target: sa.Engine) -> int:
             reader.exec_driver_sql("BEGIN")
         else:
             reader.execution_options(isolation_level="REPEATABLE READ")
-        counts = reader.execute(sa.select(t.facts.c.sweep, t.facts.c.drawn_to)).one()
+        counts = reader.execute(
+            sa.select(t.facts.c.sweep, t.facts.c.drawn_to, t.facts.c.mask_key)
+        ).one()
         writer.execute(sa.update(t.facts).values(counts._asdict()))
         for table in copied:
             # The target numbers rows afresh, in the same order, so that its sequences are right.

@@ -122,7 +122,8 @@ def _lock(connection: sa.Connection, settings: serving.Store) -> None:
 
 def _create(connection: sa.Connection) -> None:
     metadata.create_all(connection, checkfirst=False)
-    connection.execute(sa.insert(facts).values(secret=new_key(), sweep=0, drawn_to=""))
+    keys = {"secret": new_key(), "mask_key": new_key()}
+    connection.execute(sa.insert(facts).values(sweep=0, drawn_to="", **keys))
     _STAMP.create(connection)
     connection.execute(sa.insert(_STAMP).values(version_num=_VERSIONS[-1]))
 

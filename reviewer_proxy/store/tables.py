@@ -109,13 +109,14 @@ chunks = sa.Table(
 )
 
 # One row. `secret` is the key that `reviewer-proxy console` gives out, and `drawn_to` the last
-# review that a sample for annotation was drawn from.
+# review that a sample for annotation was drawn from. `mask_key` keys the placeholders of secrets.
 facts = sa.Table(
     "facts",
     metadata,
     _key("secret"),
     _required("sweep", sa.Integer),
     _required("drawn_to"),
+    _required("mask_key", server_default=""),
 )
 
 # Sums by the minute, the hour and the day, so that no page has to count reviews.

@@ -8,10 +8,10 @@ from typing import Any
 import jiter
 import msgspec
 
-from reviewer_proxy.domain.calls import canonical_name
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.errors import BadInput, SetupError
 from reviewer_proxy.domain.schema import Schema, resolve
+from reviewer_proxy.domain.tool_names import canonical_name
 from reviewer_proxy.wire.openapi_schemas import standalone
 from reviewer_proxy.wire.styles import Parameter
 
