@@ -9,6 +9,7 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import Context, Kind
 from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.review.rules import UNKNOWN_TIME
 
 
 class Labelled(NamedTuple):
@@ -43,9 +44,13 @@ class Case(NamedTuple):
     backend: str = ""
     user: str | None = None
     session: str | None = None
+    #: When the call was made, in seconds since the epoch, where the data says.
+    called_at: float | None = None
 
     def context(self, handlings: Handlings) -> Context:
-        return handlings.context(self.conversation, self.catalogue, self.backend, self.user)
+        context = handlings.context(self.conversation, self.catalogue, self.backend, self.user)
+        called_at = UNKNOWN_TIME if self.called_at is None else self.called_at
+        return msgspec.structs.replace(context, called_at=called_at)
 
 
 def calls_of(draft: Draft) -> str:

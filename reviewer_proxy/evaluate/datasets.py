@@ -2,7 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -18,6 +20,8 @@ from reviewer_proxy.wire import chat
 from reviewer_proxy.wire.decoding import decode
 
 _KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
+#: Seconds since the epoch, or RFC 3339 text. The bound keeps out milliseconds.
+_Time = Annotated[float, msgspec.Meta(gt=0, lt=1e11)] | datetime | None
 
 
 class _LabelledDraft(chat.Candidate):
@@ -32,6 +36,7 @@ class _CallLabel(msgspec.Struct):
     correct: bool | None
     write: bool | None = None
     error: str | None = None
+    called_at: _Time = None
 
 
 class _Line(chat.ConversationBody):
@@ -40,6 +45,7 @@ class _Line(chat.ConversationBody):
     user: str | int | None = None
     passed: bool | None = None
     feedback: str | None = None
+    called_at: _Time = None
     drafts: list[_LabelledDraft] | None = None
     labels: list[_CallLabel] | None = None
 
@@ -110,7 +116,8 @@ def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
     ]
     if drafts:
         accepted = line.accepted if isinstance(line, _AnsweredLine) else None
-        yield Case(name, group, Conversation(transcript), catalogue, drafts, accepted)
+        case = Case(name, group, Conversation(transcript), catalogue, drafts, accepted)
+        yield case._replace(called_at=_seconds(line.called_at))
     for label in line.labels or ():
         if label.correct is not None:
             before, draft = _just_before(transcript.messages, label)
@@ -121,7 +128,14 @@ def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
                 catalogue,
                 [Labelled(draft, label.correct, error=label.error or "")],
                 kind=_KINDS[label.write],
+                called_at=_seconds(label.called_at or line.called_at),
             )
+
+
+def _seconds(moment: _Time) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment
 
 
 def _just_before(messages: Sequence[Message], label: _CallLabel) -> tuple[list[Message], Draft]:

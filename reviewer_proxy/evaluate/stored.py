@@ -52,7 +52,7 @@ def _traces(
             # A draft that was rejected before is to be judged afresh.
             afresh = msgspec.structs.replace(seen or Conversation(transcript), setbacks={})
             named = f"{name or ''}#{review.id}".removeprefix("#")
-            case = Case(named, whose.group, afresh, catalogue, drafts)
+            case = Case(named, whose.group, afresh, catalogue, drafts, called_at=review.created_at)
             cases[review.backend].append(
                 case._replace(backend=review.backend, user=whose.user, session=name)
             )

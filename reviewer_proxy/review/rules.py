@@ -1,6 +1,8 @@
 """Applies the operator's rules. One that cannot be evaluated withholds the call."""
 
 import difflib
+import math
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -18,6 +20,10 @@ from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.rule import Rule
 from reviewer_proxy.review.rule_expression import compile_names
 
+#: As `Context.called_at`, for a recorded call whose time was not kept.
+UNKNOWN_TIME = -math.inf
+
+_NOW = re.compile(r"(?<![\w.])now\b")
 _NO_QUESTION = "A rule asks for a person's approval."
 
 
@@ -86,7 +92,7 @@ class RulesCheck(Check):
         message = settings.message or "The operator's rules do not allow this call."
         try:
             # A person is asked last, and only about what all the others approve.
-            if not rule.holds(call, before, context) or settings.ask_if:
+            if not _holds(rule, call, before, context) or settings.ask_if:
                 return None
         except BadInput as error:
             if not quietly:
@@ -101,8 +107,14 @@ class RulesCheck(Check):
         )
 
 
+def _holds(rule: Rule, call: Call, before: tuple[Call, ...], context: Context) -> bool:
+    if context.called_at == UNKNOWN_TIME and _NOW.search(rule.reading.code):
+        raise BadInput("it reads `now`, and the case has no `called_at` to say when that was")
+    return rule.holds(call, before, context)
+
+
 def _may_hold(rule: Rule, call: Call, before: tuple[Call, ...], context: Context) -> bool:
     try:
-        return rule.holds(call, before, context)
+        return _holds(rule, call, before, context)
     except BadInput:
         return True
