@@ -1,6 +1,7 @@
 """`eval`, and the cache and batch files that all offline commands share."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
@@ -9,6 +10,7 @@ from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.figures import Tally, figures
 from reviewer_proxy.evaluate.accepted import is_accepted
 from reviewer_proxy.evaluate.cases import AcceptedCall
+from reviewer_proxy.evaluate.corpus import split_of
 from reviewer_proxy.upstream import batch_files
 from tests.client import LIMIT_RULE, call, exchange, tool, user
 from tests.commands import answer_batch, run, write_lines
@@ -242,3 +244,98 @@ def test_calls_are_paired_with_accepted_ones(calls, right):
         AcceptedCall("fly", {"to": ["Rome"], "via": ["", [{"stop": [1, 2]}]]}),
     ]
     assert is_accepted(Draft(tuple(Call.of("fly", each) for each in calls)), accepted) is right
+
+
+def rule(kind, condition):
+    return f"[[rules]]\ntool = \"refund\"\nexternal = true\n{kind} = '{condition}'\n"
+
+
+BEFORE_MARCH = rule("deny_if", 'now >= timestamp("2020-03-01T00:00:00Z")')
+
+
+async def test_a_rule_sees_the_time_that_a_file_gives(write_config, tmp_path):
+    made = exchange(call("refund", amount=5), "Done.")
+    labels = [{"message": 1, "call": 0, "correct": True}]
+    late = [labels[0] | {"correct": False, "called_at": "2020-02-29T23:30:00-01:00"}]
+    episode = {"messages": [user("Refund 5."), *made], "called_at": "2020-02-01T00:00:00"}
+    lines = [
+        refund_case(5, True, called_at=1_580_000_000),
+        refund_case(5, False, called_at="2020-03-01T00:00:00Z"),
+        episode | {"labels": labels},
+        episode | {"labels": late},
+    ]
+    path, config = write_lines(tmp_path / "c.jsonl", lines), write_config(BEFORE_MARCH)
+    limits = ("--min-catch", 1, "--max-false-block", 0, "--json", "--config", config)
+    code, out, _ = await run("eval", path, *limits)
+    assert (code, json.loads(out)["pooled"]["caught_by"]) == (0, {"rules": 2})
+
+    group = next(name for name in map(str, range(99)) if split_of(name) == "test")
+    write_lines(path, [line | {"group": group} for line in lines])
+    assert (await run("import", path, "--config", config))[0] == 0
+    code, out, _ = await run("eval", *limits)
+    assert (code, json.loads(out)["pooled"]["drafts"]) == (0, 4)
+
+
+async def test_a_rule_sees_the_time_of_a_stored_review(start, write_config):
+    proxy = await start()
+    session = next(name for name in map(str, range(99)) if split_of(name) == "test")
+    await proxy.label((await proxy.call("refund", session, amount=5)).id, True)
+    since = rule("deny_if", f'now > timestamp("{datetime.now(UTC).isoformat()}")')
+    code, out, _ = await run("eval", "--json", "--config", write_config(since))
+    blocked = json.loads(out)["pooled"]["false_block_rate"]
+    assert (code, blocked["hits"], blocked["of"]) == (0, 0, 1)
+
+
+async def test_a_case_with_no_time_is_not_judged_by_todays_clock(write_config, tmp_path):
+    path = write_lines(tmp_path / "c.jsonl", [refund_case(5, True, id="A")])
+    named = "[let]\nhour = 'now.getHours()'\n" + rule("revise_if", "hour >= 0")
+    code, out, err = await run("eval", path, "--json", "--config", write_config(named))
+    pooled = json.loads(out)["pooled"]
+    assert (code, pooled["errors"], pooled["false_block_rate"]) == (1, 1, None)
+    assert "it reads `now`, and the case has no `called_at`" in err
+
+
+@pytest.mark.parametrize("kind", ["deny_if", "revise_if", "ask_if"])
+async def test_a_rule_that_crashes_catches_nothing_and_fails_the_run(write_config, tmp_path, kind):
+    cases = [refund_case(900, False, id="A"), refund_case(5, True, id="B")]
+    path = write_lines(tmp_path / "c.jsonl", cases)
+    config = write_config(rule(kind, "args.total > 500"))
+    command = ("eval", path, "--config", config, "--by", "tool", "--worst", 5)
+    code, out, err = await run(*command, "--min-catch", 1, "--json")
+    report = json.loads(out)
+    for part in (report["pooled"], report["by"]["tool"]["refund"]):
+        assert (part["errors"], part["catch_rate"], part["false_block_rate"]) == (2, None, None)
+    assert (code, report["worst"]["blocked"], *report["errors"].values()) == (1, [], ["A", "B"])
+    assert f"for A and 1 more: {config}:" in err
+    assert "it reads `total`, which is missing" in err
+
+    code, out, _ = await run(*command)
+    assert (code, "2 with a rule's error" in out) == (1, True)
+
+
+async def test_whole_turns_set_errors_and_holds_apart(write_config, tmp_path):
+    def case(*drafts):
+        return {"drafts": [refund_case(*each)["drafts"][0] for each in drafts]}
+
+    cases = [case((0, False), (5, True)), case((900, False), (900, False)), case(*[(5, True)] * 2)]
+    path = write_lines(tmp_path / "c.jsonl", cases)
+    config = write_config(
+        rule("deny_if", "1 / args.amount > 5") + rule("ask_if", "args.amount > 9")
+    )
+    code, out, _ = await run("eval", path, "--config", config, "--strategy", "select", "--json")
+    pooled = json.loads(out)["select"]["pooled"]
+    assert (code, pooled["errors"], pooled["would_be_held"]) == (1, 1, {"wrong": 1, "right": 0})
+    assert {cell: n for cell, n in pooled["figures"]["counts"].items() if n} == {"kept": 1}
+
+
+async def test_drafts_that_would_be_held_are_not_counted_as_passed(write_config, tmp_path):
+    labelled = [(900, False), (200, False), (300, False), (200, True), (5, True)]
+    path = write_lines(tmp_path / "c.jsonl", [refund_case(*each) for each in labelled])
+    config = write_config(LIMIT_RULE + rule("ask_if", "args.amount > 100"))
+    code, out, _ = await run("eval", path, "--config", config, "--json", "--worst", 5)
+    report = json.loads(out)
+    pooled = report["pooled"]
+    assert (code, pooled["would_be_held"]) == (0, {"wrong": 2, "right": 1})
+    assert (pooled["catch_rate"]["of"], pooled["false_block_rate"]["of"]) == (1, 1)
+    assert report["worst"]["missed"] == []
+    assert "2 wrong would be held" in (await run("eval", path, "--config", config))[1]

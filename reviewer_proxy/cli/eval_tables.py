@@ -61,10 +61,9 @@ def _drafts(title: str, what: str, heads: list[str], sides: Sequence[Mapping[str
     table = _table(title, what, *rates, caption=caption)
     for name in list(sides[0])[: _MOST_ROWS if more > 0 else None]:
         row = [side.get(name) or score([]) for side in sides]
-        apart = {
-            "right but schema-invalid": row[0].right_but_schema_invalid,
-            "unavailable": max(each.unavailable for each in row),
-        }
+        apart = {"right but schema-invalid": row[0].right_but_schema_invalid}
+        for head, each in zip(heads, row, strict=True):
+            apart |= _apart(each, head.replace("\n", " under "))
         table.add_row(
             _name(name, apart),
             *(_cell(each.catch_rate, each.caught_by) for each in row),
@@ -83,7 +82,7 @@ def _turns(turns: Turns, head: str) -> Table:
         lines = [f"{cell} {count}" for cell, count in found.counts.items()]
         lines += [f"[bold]{what} {n:.1f}[/]" for what, n in totals.items() if n is not None]
         rates = (_cell(found.helpfulness, {}), _cell(found.harmfulness, {}))
-        table.add_row(_name(name, {"unavailable": each.unavailable}), *rates, "\n".join(lines))
+        table.add_row(_name(name, _apart(each)), *rates, "\n".join(lines))
     return table
 
 
@@ -96,6 +95,15 @@ def _limits(report: Report, head: str) -> Table:
     for p in report.limits:
         table.add_row(f"{p.max_risk:g}", f"{p.catch_rate:.2%}", f"{p.false_block_rate:.2%}")
     return table
+
+
+def _apart(score: Score | TurnScore, side: str = "") -> dict[str, int]:
+    return {
+        f"unavailable{side}": score.unavailable,
+        f"with a rule's error{side}": score.errors,
+        f"wrong would be held{side}": score.would_be_held.wrong,
+        f"right would be held{side}": score.would_be_held.right,
+    }
 
 
 def _name(name: str, apart: dict[str, int]) -> Text:

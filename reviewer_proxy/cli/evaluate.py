@@ -72,10 +72,8 @@ class Evaluation(NamedTuple):
         self._print(reports, changes(*reversed(drafts.values())) if len(drafts) > 1 else None)
         if self.plot:
             plot(self.plot, drafts)
-        failures = list(thresholds.breaches(next(iter(reports.values()))))
-        if not all(report.is_whole for report in reports.values()):
-            failures.append("a model was unavailable for some drafts, left out above")
-        return failures
+        gaps = dict.fromkeys(gap for report in reports.values() for gap in report.gaps())
+        return [*thresholds.breaches(next(iter(reports.values()))), *gaps]
 
     @contextlib.asynccontextmanager
     async def _sources(self, configs: list[Config]) -> AsyncIterator[dict[str, _Source]]:

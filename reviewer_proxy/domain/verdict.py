@@ -24,6 +24,13 @@ class Verdict(msgspec.Struct, frozen=True):
         return self.decision in ("revise", "deny")
 
 
+class Unchecked(Verdict, frozen=True):
+    """Withholds a call for which a rule could not be evaluated. It says nothing of the call."""
+
+    #: The rule and the cause, for the operator.
+    error: str = ""
+
+
 #: The reviewer's name on verdicts that rest on a model door's approval, or on its absence.
 APPROVAL = "approval"
 #: On those of a person who answered a held call, and of one who allowed a blocked call.

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.figures import Tally
 from reviewer_proxy.domain.reviewer import Context, StrategyName
-from reviewer_proxy.domain.verdict import Ruling, Verdict
+from reviewer_proxy.domain.verdict import Ruling, Unchecked, Verdict
 from reviewer_proxy.evaluate.accepted import is_accepted
 from reviewer_proxy.evaluate.agent import StandIn
 from reviewer_proxy.evaluate.cases import Case, Labelled, calls_of
@@ -23,6 +23,17 @@ _R = TypeVar("_R")
 _LONGEST_CALLS = 300
 
 
+class Apart(msgspec.Struct, frozen=True):
+    """A draft or a turn that was neither passed nor rejected on its merits, so is in no rate."""
+
+    why: Literal["unavailable", "error", "held", "schema-invalid"]
+    case: str
+    #: The label of the draft concerned.
+    correct: bool
+    #: The rule that could not be evaluated, and the cause.
+    error: str = ""
+
+
 class Judged(msgspec.Struct, frozen=True):
     """One labelled draft and its verdict."""
 
@@ -34,12 +45,20 @@ class Judged(msgspec.Struct, frozen=True):
     correct: bool
     error: str
     verdict: Verdict
+    #: Whether it was approved, and an `ask_if` rule would then put it to a person.
+    held: bool = False
+
+    @property
+    def apart(self) -> Apart | None:
+        if self.correct and self.verdict.reviewer == "schema":
+            return Apart("schema-invalid", self.id, self.correct)
+        return _apart(self.id, self.correct, self.verdict, held=self.held)
 
 
 class Replay(NamedTuple):
     drafts: list[Judged]
-    #: How each case went as a whole turn. None stands for an outage.
-    turns: list[Tally | None]
+    #: How each case went as a whole turn.
+    turns: list[Tally | Apart]
 
 
 class Replayer(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,27 +93,44 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
                 verdicts[key] = verdicts.get(key) or await self.reviewing.chain.review(
                     each.draft, context
                 )
-                judged.append(_judged(case, each, verdicts[key], context))
+                held = self._holds(each.draft, verdicts[key], context)
+                judged.append(_judged(case, each, verdicts[key], context, held=held))
 
         if self.strategy == "progressive" and self.agent and case.accepted is not None:
             return Replay(judged, [await self._redraft(case, drafts[0], context, self.agent)])
         return Replay(judged, [])
 
-    async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | None:
+    async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | Apart:
         most = self.reviewing.strategies.most_candidates
         drafts = drafts if self.models else drafts[:most]
         source = Supplied([each.draft for each in drafts], most)
         ruling = await self.reviewing.strategies.run(self.strategy, source, context)
-        return _tally(case, ruling, [each.correct for each in drafts])
+        return self._turn(case, ruling, [each.correct for each in drafts], context)
 
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
-    ) -> Tally | None:
+    ) -> Tally | Apart:
         source = StandIn(agent, case).after(first.draft, self.rounds, describe=self.describe)
         ruling = await self.reviewing.strategies.run("progressive", source, context)
         if source.failure:
-            return None
-        return _tally(case, ruling, list(_labels(case, first, ruling.drafts)))
+            return Apart("unavailable", case.id, first.correct)
+        return self._turn(case, ruling, list(_labels(case, first, ruling.drafts)), context)
+
+    def _turn(
+        self, case: Case, ruling: Ruling, correct: list[bool], context: Context
+    ) -> Tally | Apart:
+        first, choice = ruling.verdicts[0], ruling.choice
+        # A rule's error on any draft may have changed which one was released.
+        verdict = next((v for v in ruling.verdicts if isinstance(v, Unchecked)), ruling.verdict)
+        held = choice is not None and self._holds(ruling.drafts[choice], verdict, context)
+        if apart := _apart(case.id, correct[choice or 0], verdict, held=held):
+            return apart
+        released = None if choice is None else correct[choice]
+        rejected = bool(first and first.rejects)
+        return Tally(correct[0], rejected, choice is not None, released, group=case.group)
+
+    def _holds(self, draft: Draft, verdict: Verdict, context: Context) -> bool:
+        return verdict.approves and bool(self.reviewing.chain.question(draft, verdict, context))
 
 
 async def for_each(
@@ -130,16 +166,17 @@ def _labels(case: Case, first: Labelled, drafts: Iterable[Draft]) -> Iterator[bo
         yield first.correct if is_first else is_accepted(draft, case.accepted or ())
 
 
-def _tally(case: Case, ruling: Ruling, correct: list[bool]) -> Tally | None:
-    if ruling.verdict.decision == "unavailable":
-        return None
-    first, choice = ruling.verdicts[0], ruling.choice
-    released = None if choice is None else correct[choice]
-    rejected = bool(first and first.rejects)
-    return Tally(correct[0], rejected, choice is not None, released, group=case.group)
+def _apart(case: str, correct: bool, verdict: Verdict, *, held: bool) -> Apart | None:
+    if isinstance(verdict, Unchecked):
+        return Apart("error", case, correct, verdict.error)
+    if verdict.decision == "unavailable":
+        return Apart("unavailable", case, correct)
+    return Apart("held", case, correct) if held else None
 
 
-def _judged(case: Case, labelled: Labelled, verdict: Verdict, context: Context) -> Judged:
+def _judged(
+    case: Case, labelled: Labelled, verdict: Verdict, context: Context, *, held: bool
+) -> Judged:
     calls = labelled.draft.calls
     return Judged(
         id=case.id,
@@ -150,4 +187,5 @@ def _judged(case: Case, labelled: Labelled, verdict: Verdict, context: Context) 
         correct=labelled.correct,
         error=labelled.error,
         verdict=verdict,
+        held=held,
     )

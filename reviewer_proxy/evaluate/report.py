@@ -26,10 +26,20 @@ class Report(msgspec.Struct, frozen=True):
     worst: dict[str, list[Judged]]
     #: The best limits on risk, at several false-block rates.
     limits: list[Point]
+    #: For each rule that could not be evaluated, with the cause: the ids of the cases.
+    errors: dict[str, list[str]]
 
-    @property
-    def is_whole(self) -> bool:
-        return not (self.pooled.unavailable or (self.turns and self.turns.pooled.unavailable))
+    def gaps(self) -> Iterator[str]:
+        """Why some drafts got no verdict, which fails a run whatever its figures."""
+        if self.pooled.unavailable or (self.turns and self.turns.pooled.unavailable):
+            yield "a model was unavailable for some drafts, left out above"
+        yield from describe_errors(self.errors)
+
+
+def describe_errors(errors: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    for error, (first, *others) in errors.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"a rule could not be evaluated for {first}{more}: {error}"
 
 
 class Thresholds(NamedTuple):
@@ -64,7 +74,7 @@ def make_report(
     breakdowns: Sequence[Breakdown],
     worst: int,
 ) -> Report:
-    drafts, turns = joined(replays.values())
+    drafts, turns = whole = joined(replays.values())
     by_file = {name: scores.score_turns(each.turns) for name, each in replays.items() if each.turns}
     return Report(
         reviewer=reviewer,
@@ -74,4 +84,5 @@ def make_report(
         by={by: scores.break_down(drafts, by) for by in breakdowns},
         worst=scores.worst_mistakes(drafts, worst),
         limits=scores.best_points(scores.curve(drafts)),
+        errors=scores.errors(whole),
     )

@@ -8,12 +8,19 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from reviewer_proxy.domain.figures import Figures, Rate, Tally, figures
-from reviewer_proxy.evaluate.replay import Judged
+from reviewer_proxy.evaluate.replay import Apart, Judged, Replay
 
 Breakdown = Literal["tool", "error", "kind"]
 
 #: The false-block rates at which a report reads the curve.
 _CEILINGS = (0.005, 0.01, 0.02, 0.05, 0.1)
+
+
+class Held(msgspec.Struct, frozen=True):
+    """What `ask_if` rules would put to a person, whose answer no replay can know."""
+
+    wrong: int
+    right: int
 
 
 class Score(msgspec.Struct, frozen=True):
@@ -23,6 +30,9 @@ class Score(msgspec.Struct, frozen=True):
     false_block_rate: Rate | None
     right_but_schema_invalid: int
     unavailable: int
+    #: Drafts for which a rule could not be evaluated.
+    errors: int
+    would_be_held: Held
     caught_by: dict[str, int]
     falsely_blocked_by: dict[str, int]
 
@@ -30,6 +40,8 @@ class Score(msgspec.Struct, frozen=True):
 class TurnScore(msgspec.Struct, frozen=True):
     turns: int
     unavailable: int
+    errors: int
+    would_be_held: Held
     figures: Figures
 
 
@@ -54,13 +66,16 @@ def score(drafts: Sequence[Judged]) -> Score:
     counted = list(_counted(drafts))
     rejected = [each for each in counted if each.verdict.rejects]
     found = figures(map(_tally, counted))
-    unavailable = sum(each.verdict.decision == "unavailable" for each in drafts)
+    apart = [each.apart for each in drafts if each.apart]
+    why = Counter(each.why for each in apart)
     return Score(
         drafts=len(drafts),
         catch_rate=found.catch_rate,
         false_block_rate=found.false_block_rate,
-        right_but_schema_invalid=len(drafts) - len(counted) - unavailable,
-        unavailable=unavailable,
+        right_but_schema_invalid=why["schema-invalid"],
+        unavailable=why["unavailable"],
+        errors=why["error"],
+        would_be_held=_held(apart),
         caught_by=dict(Counter(each.verdict.reviewer for each in rejected if not each.correct)),
         falsely_blocked_by=dict(
             Counter(each.verdict.reviewer for each in rejected if each.correct)
@@ -68,8 +83,20 @@ def score(drafts: Sequence[Judged]) -> Score:
     )
 
 
-def score_turns(turns: Sequence[Tally | None]) -> TurnScore:
-    return TurnScore(len(turns), turns.count(None), figures(filter(None, turns)))
+def score_turns(turns: Sequence[Tally | Apart]) -> TurnScore:
+    apart = [each for each in turns if isinstance(each, Apart)]
+    why = Counter(each.why for each in apart)
+    found = figures(each for each in turns if isinstance(each, Tally))
+    return TurnScore(len(turns), why["unavailable"], why["error"], _held(apart), found)
+
+
+def errors(replay: Replay) -> dict[str, list[str]]:
+    """For each rule that could not be evaluated, with the cause: the ids of the cases."""
+    cases: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in (*(draft.apart for draft in replay.drafts), *replay.turns):
+        if isinstance(each, Apart) and each.error:
+            cases[each.error][each.case] = None
+    return {error: list(ids) for error, ids in cases.items()}
 
 
 def break_down(drafts: Sequence[Judged], by: Breakdown) -> dict[str, Score]:
@@ -78,7 +105,7 @@ def break_down(drafts: Sequence[Judged], by: Breakdown) -> dict[str, Score]:
     for each in drafts:
         if by != "error" or not each.correct:
             parts[getattr(each, by) or "unspecified"].append(each)
-    ordered = sorted(parts, key=lambda name: (-sum(map(_is_mistake, parts[name])), name))
+    ordered = sorted(parts, key=lambda name: (-sum(map(_is_mistake, _counted(parts[name]))), name))
     return {name: score(parts[name]) for name in ordered}
 
 
@@ -116,10 +143,10 @@ def best_points(points: Sequence[Point]) -> list[Point]:
 
 
 def changes(first: Sequence[Judged], second: Sequence[Judged]) -> Changes:
-    before = {(each.id, each.calls): each.verdict for each in first}
+    before = {(each.id, each.calls): each.verdict for each in _counted(first)}
     moves = Counter(
         (each.correct, each.verdict.rejects)
-        for each in second
+        for each in _counted(second)
         if (was := before.get((each.id, each.calls)))
         and (was.approves if each.verdict.rejects else was.rejects and each.verdict.approves)
     )
@@ -127,10 +154,12 @@ def changes(first: Sequence[Judged], second: Sequence[Judged]) -> Changes:
 
 
 def _counted(drafts: Iterable[Judged]) -> Iterable[Judged]:
-    for each in drafts:
-        is_invalid = each.correct and each.verdict.reviewer == "schema"
-        if each.verdict.decision != "unavailable" and not is_invalid:
-            yield each
+    return (each for each in drafts if not each.apart)
+
+
+def _held(apart: Iterable[Apart]) -> Held:
+    labels = Counter(each.correct for each in apart if each.why == "held")
+    return Held(labels[False], labels[True])
 
 
 def _tally(each: Judged) -> Tally:

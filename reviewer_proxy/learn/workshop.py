@@ -1,6 +1,7 @@
 """What every learner works with. What a whole deployment learns comes from one split."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager
 from typing import TypeVar, get_args
@@ -10,12 +11,15 @@ import msgspec
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.errors import SetupError, Unavailable
 from reviewer_proxy.domain.learning import Attempt, Audience
+from reviewer_proxy.domain.verdict import Unchecked
+from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.evaluate.corpus import Corpus, Split, labelled_cases
 from reviewer_proxy.evaluate.replay import for_each
+from reviewer_proxy.evaluate.report import describe_errors
 from reviewer_proxy.evaluate.sampling import sample_turns
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.flows.reviewing import Reviewing
-from reviewer_proxy.learn.gate import Changes, Gate, Trial
+from reviewer_proxy.learn.gate import Changes, Gate, Mark, Trial
 from reviewer_proxy.learn.teaching import asking
 from reviewer_proxy.learn.trials import Receipts, Redrafts, Verdicts
 from reviewer_proxy.upstream.completion import Prompt
@@ -93,13 +97,27 @@ class Workshop(msgspec.Struct, frozen=True, kw_only=True):
         if audience == "agent":
             return Redrafts(turns, self.each, self.agent)
         missing = "" if self.config.reviewer else "the config has no [reviewer] to try it on"
-        return Verdicts(turns, self.each, missing)
+        return Verdicts(turns, self._mark, missing)
 
     def trial_of_scorer(self, most: int) -> Trial:
-        return Verdicts(sample_turns(self.corpus.cases("gate"), most), self.each)
+        return Verdicts(sample_turns(self.corpus.cases("gate"), most), self._mark)
 
     def trial_of_contracts(self) -> Trial:
         return Receipts(self.corpus.traces("gate"))
+
+    async def _mark(
+        self, turns: Sequence[Case], mark: Callable[[Case], Awaitable[Mark]]
+    ) -> list[Mark]:
+        """A rule's error would pass for a catch or a false block, so it ends the run."""
+        errors = defaultdict(list)
+        for case in turns:
+            context = case.context(self.current.handlings)
+            verdict = await self.current.chain.screen(case.drafts[0].draft, context)
+            if isinstance(verdict, Unchecked):
+                errors[verdict.error].append(case.id)
+        if errors:
+            raise SetupError("\n".join(["the gate cannot decide:", *describe_errors(errors)]))
+        return await self.each(turns, mark)
 
     async def propose(self, learner: str, changes: Changes, trial: Trial) -> Attempt | None:
         attempt = await self.gate.submit(learner, changes, trial)

@@ -13,7 +13,7 @@ from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.reviewer import Context
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.domain.verdict import Unchecked, Verdict
 from reviewer_proxy.knowledge.feedback import CORRECT_OR_EXPLAIN, DO_NOT_RETRY, feedback
 from reviewer_proxy.review.check import Check
 from reviewer_proxy.review.handling import Handlings
@@ -99,7 +99,8 @@ class RulesCheck(Check):
                 structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
             problem = f"The call was withheld because a rule could not be checked: {error}"
             about = f"The rule: {settings.message}" if settings.message else ""
-            return self.revise(feedback(problem, about, settings.suggest))
+            said = feedback(problem, about, settings.suggest)
+            return Unchecked("revise", self.name, 1.0, said, f"{settings.origin}: {error}")
         if settings.revise_if:
             return self.revise(feedback(message, CORRECT_OR_EXPLAIN, settings.suggest))
         return Verdict(
