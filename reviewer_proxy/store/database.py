@@ -20,9 +20,15 @@ _VERSIONS = sorted(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0
 _STAMP = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.Text, primary_key=True)
 )
-_MIGRATION_LOCK = 0x72657670
+_LOCK = 0x72657670
 # libpq's own defaults would wait a quarter of an hour for a server that has vanished.
 _QUICK_TO_FAIL = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
+# A write runs once its record is safe. Any setting but `off` is the operator's to choose.
+_SYNCED = """
+    SET LOCAL synchronous_commit TO DEFAULT;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
 
 
 def open_database(settings: serving.Store) -> sa.Engine:
@@ -43,6 +49,14 @@ def open_database(settings: serving.Store) -> sa.Engine:
 def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """One that can say what to do on a conflict, which both databases spell alike."""
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+
+
+def lock(connection: sa.Connection) -> None:
+    """Until this transaction ends, others that call this wait. It comes before any write."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")  # Which also lets DDL be rolled back.
+    else:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
 
 
 def cause_of(error: Exception) -> str:
@@ -76,24 +90,33 @@ def _postgres(settings: serving.Store) -> sa.Engine:
             url.update_query_dict(_QUICK_TO_FAIL).update_query_dict(url.query),
             hide_parameters=True,
             pool_pre_ping=True,
+            # `_begin` opens each transaction. A prepared statement would outlive it.
+            connect_args={"autocommit": True, "prepare_threshold": None},
         )
-    sa.event.listen(engine, "connect", partial(_enter, settings.schema_name))
+    engine.dialect.do_begin = partial(_begin, settings.schema_name)  # type: ignore[method-assign]
     return engine
 
 
-def _enter(schema: str | None, connection: Any, _: object) -> None:
-    if schema:
-        connection.execute(f'SET search_path TO "{schema}"')
-    if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
-        connection.execute("SET synchronous_commit TO on")  # A write runs once its record is safe.
-    connection.commit()
+def _begin(schema: str | None, connection: Any) -> None:
+    """A pooler may give each transaction another session, in whatever state others left it.
+
+    So each brings its own settings, in the round trip that BEGIN takes anyway. DEFAULT is what
+    the server, the role or the URL says, whatever has been SET since.
+    """
+    path = f'"{schema}"' if schema else "DEFAULT"
+    # Once asked for an isolation level, the driver sends its own BEGIN.
+    begin = "BEGIN ISOLATION LEVEL READ COMMITTED;" if connection.autocommit else ""
+    connection.execute(f"{begin} SET LOCAL search_path TO {path}; {_SYNCED}")
 
 
 def _migrate(engine: sa.Engine, settings: serving.Store) -> None:
     with engine.begin() as connection:
         if _version(connection) == _VERSIONS[-1]:
             return
-        _lock(connection, settings)
+        lock(connection)
+        schema = None if settings.is_sqlite else settings.schema_name
+        if schema and not sa.inspect(connection).has_schema(schema):
+            connection.execute(sa.schema.CreateSchema(schema))
         version = _version(connection)
         if version is None:
             _create(connection)
@@ -108,16 +131,6 @@ def _migrate(engine: sa.Engine, settings: serving.Store) -> None:
             raise SetupError(
                 f"the store {settings.name} was written by a newer reviewer-proxy; upgrade this one"
             )
-
-
-def _lock(connection: sa.Connection, settings: serving.Store) -> None:
-    """One process at a time, and half a migration must not survive."""
-    if settings.is_sqlite:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        return
-    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-    if (schema := settings.schema_name) and not sa.inspect(connection).has_schema(schema):
-        connection.execute(sa.schema.CreateSchema(schema))
 
 
 def _create(connection: sa.Connection) -> None:

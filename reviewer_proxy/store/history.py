@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -49,14 +50,15 @@ def entries(engine: sa.Engine) -> Iterator[Entry]:
                 results_of(connection, review.id) if review.session else [],
                 labels_of(connection, review.id) if has_labels else [],
                 Aftermath(*aftermath),
-                partial(_texts, engine, messages, tools),
+                partial(_texts, connection, messages, tools),
             )
 
 
 def _texts(
-    engine: sa.Engine, messages: str | None, tools: str | None
+    reader: sa.Connection, messages: str | None, tools: str | None
 ) -> tuple[bytes | None, bytes | None]:
-    with engine.connect() as connection:
+    """While the reader is open, a pooler may have no second connection to give."""
+    with reader.engine.connect() if reader.closed else nullcontext(reader) as connection:
         return chunks.join(connection, messages), chunks.join(connection, tools)
 
 
