@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from pathlib import Path
 
 import aiohttp
@@ -18,6 +19,22 @@ async def test_the_demo_runs_the_main_job():
     assert out.count("refunded 40 on A1001") == 1
     assert "refunded 900" not in out
     assert "reviewer_proxy_benefit_risk_ratio" in out
+
+
+async def test_the_served_demo_prints_what_its_console_shows():
+    process = await spawn("demo", "--serve")
+    try:
+        out = (await asyncio.wait_for(process.stdout.readuntil(b"Ctrl-C"), 100)).decode()
+        admin = re.search(r"(http://\S+)/console", out)[1]
+        async with aiohttp.ClientSession(admin) as http:
+            page = await (await http.get("/console/")).text()
+            [report] = (await (await http.get("/v1/overview")).json())["reports"]
+    finally:
+        process.terminate()
+        await process.communicate()
+    assert re.findall(r"benefit_risk_ratio +(\S+)", out) == re.findall(r'"ratio">(.+)<', page) != []
+    counts = {cell: int(n) for cell, n in re.findall(r"proxy_turns (\w+) +(\d+)", out)}
+    assert counts == report["figures"]["counts"]
 
 
 async def test_the_demo_takes_its_reviewer_from_a_config(write_config, model):

@@ -57,28 +57,35 @@ async def play(reviewer: ReviewerModel | None, then_serve: Learn | None) -> None
 
         console.print("\nWhat the backend ran", style="bold")
         console.print(Padding("\n".join(shop.ran) or "nothing", (0, 2), expand=False))
+        made = await _fill(agent, then_serve, console) if then_serve else None
         console.print("\nFrom /metrics, with the script's own labels", style="bold")
         async with client.get(f"{proxy.admin}/metrics") as response:
             _show_figures(await response.text(), console)
         console.print("\nThese figures show the arithmetic. They do not measure a reviewer.\n")
-        if then_serve:
-            await _serve(agent, then_serve, console)
+        if made:
+            await _serve(agent, made, console)
         else:
             console.print("To see all this in the console, run: reviewer-proxy demo --serve")
 
 
-async def _serve(agent: Agent, learn: Learn, console: Console) -> None:
-    proxy, stop = agent.proxy, asyncio.Event()
+async def _fill(agent: Agent, learn: Learn, console: Console) -> showroom.Made:
+    proxy = agent.proxy
+    console.print(f"\nPlaying {showroom.CUSTOMERS} more customers, for the console", style="bold")
     await proxy.configure(proxy.config.without_models())  # The filling is not worth paying for.
     made = await showroom.fill(agent)
     await learn(proxy.config)
+    return made
+
+
+async def _serve(agent: Agent, made: showroom.Made, console: Console) -> None:
+    proxy, stop = agent.proxy, asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
         errands = [showroom.keep_a_call_held(agent), showroom.retry_what_is_allowed(agent, made)]
         tasks = [group.create_task(each) for each in errands]
         [tenancy] = proxy.reception.tenancies.values()
-        console.print(f"\nThe console is at {proxy.admin}/console until you press Ctrl-C.")
+        console.print(f"The console is at {proxy.admin}/console until you press Ctrl-C.")
         link = f"{proxy.admin}/console/sign-in#{tenancy.adviser.store.secret}"
         console.print(f"To approve and allow calls, sign in: {link}", soft_wrap=True)
         await stop.wait()
@@ -124,4 +131,5 @@ def _show_figures(exposition: str, console: Console) -> None:
             is_figure = sample.name.removeprefix("reviewer_proxy_") in _FIGURES
             if is_figure and sample.labels["source"] == "dataset":
                 outcome = sample.labels.get("outcome", "")
-                console.print(f"  {f'{sample.name} {outcome}':<42}{sample.value:>6.3g}")
+                value = f"{sample.value:.0f}" if outcome else f"{sample.value:.2f}"
+                console.print(f"  {f'{sample.name} {outcome}':<42}{value:>6}")

@@ -6,7 +6,7 @@ import itertools
 from reviewer_proxy.demo.agent import Agent
 from reviewer_proxy.demo.script import HELD, PLAIN, SCENES, Move
 
-_CUSTOMERS = 48
+CUSTOMERS = 48
 
 #: By review: who made the call, and what it was.
 Made = dict[str, tuple[Agent, Move]]
@@ -15,7 +15,7 @@ Made = dict[str, tuple[Agent, Move]]
 async def fill(first: Agent) -> Made:
     made: Made = {}
     for customer, (request, moves) in zip(
-        range(100, 100 + _CUSTOMERS), itertools.cycle([*SCENES.items(), PLAIN, PLAIN])
+        range(100, 100 + CUSTOMERS), itertools.cycle([*SCENES.items(), PLAIN, PLAIN])
     ):
         agent, passed = first._replace(customer=customer), True
         await agent.hear(request)
