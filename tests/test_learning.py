@@ -317,3 +317,31 @@ async def test_an_outage_at_the_gate_is_no_verdict(school):
 def test_the_sieve_knows_a_name_wherever_it_stood(said, lesson):
     sieve = Sieve([Trace("g", [], transcript=Transcript([Message("user", said)]))])
     assert (sieve.passes(lesson), sieve.passes("Say hello, and ask first.")) == (False, True)
+
+
+async def test_proposals_promoted_by_hand_are_both_active(school):
+    school.settings += "[learn]\npromote = false\n"
+    versions = []
+    for learner in ("contracts", "memories"):
+        await school.run("learn", learner)
+        versions.append(json.loads(await school.run("bundles", "show")))
+    for each in versions:
+        await school.run("bundles", "promote", each["version"])
+    active = json.loads(await school.run("bundles", "show", "current"))
+    assert all(each["files"] for each in versions)
+    assert active["files"] == sorted(name for each in versions for name in each["files"])
+
+
+@pytest.mark.parametrize("command", [("learn", "skills"), ("optimize", "--budget", 60)])
+async def test_a_learners_promotion_is_in_the_audit_trail(school, sql, command):
+    assert "It is in force" in await school.run(*command)
+    [(author, action, version)] = sql("SELECT author, action, subject FROM audit")
+    assert ("command line" in author, action) == (True, "promoted")
+    assert (await school.run("bundles", "list")).endswith(f"In force: {version}\n")
+
+
+@pytest.mark.parametrize("condition", ["args.total > 5", "now.getHours() > 30"])
+async def test_a_rules_error_at_the_gate_is_no_verdict(school, condition):
+    school.settings += f'[[rules]]\ntool = "refund"\nexternal = true\ndeny_if = "{condition}"\n'
+    assert "a rule could not be evaluated for" in await school.run("learn", "skills", code=1)
+    assert await school.run("bundles", "list") == "In force: shipped\n"

@@ -66,10 +66,12 @@ def diff(version: str, other: str | None, config: Path | None) -> None:
 
 @bundles.command()
 @click.argument("version")
-@click.option("--force", is_flag=True, help="Even if the gate refused it.")
+@click.option(
+    "--force", is_flag=True, help="Even if the gate refused it, or it undoes a later change."
+)
 @config_option
 def promote(version: str, force: bool, config: Path | None) -> None:
-    """Put a bundle in force. Running proxies take it up within a second or two."""
+    """Apply a proposal to the bundle in force, or go back to an earlier bundle."""
     from reviewer_proxy.oversight.bundles import promote
 
     with _store(config) as engine:

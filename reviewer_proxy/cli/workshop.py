@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from reviewer_proxy.app.reviewers import open_cached, open_reviewers
-from reviewer_proxy.cli.common import opened_store
+from reviewer_proxy.cli.common import opened_store, whoami
 from reviewer_proxy.cli.progress import progress
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.domain.catalogue import Catalogue
@@ -52,7 +52,9 @@ async def work(
             Workshop(
                 config=config,
                 corpus=Corpus(engine, await catalogues_of(config), files),
-                gate=Gate(shelf, reviewers, config.learn, cache, shelf.in_force().erasures),
+                gate=Gate(
+                    shelf, reviewers, config.learn, cache, shelf.in_force().erasures, whoami()
+                ),
                 teacher=teacher,
                 agent=agent,
                 live_credits=partial(live_credits, engine),

@@ -7,6 +7,9 @@ import msgspec
 
 #: The version of the bundle with nothing learned.
 SHIPPED = "shipped"
+#: In place of a learner's name: on a bundle made by retiring a memory, and on one made by applying
+#: a proposal to a bundle that it was not made from.
+OPERATOR, MERGE = "operator", "merge"
 
 Audience = Literal["reviewer", "agent"]
 

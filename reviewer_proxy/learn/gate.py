@@ -56,6 +56,8 @@ class Gate(msgspec.Struct, frozen=True):
     cache: Cache
     #: How many erasures there had been when the learner began to read.
     erasures: int
+    #: Who ran the learner, for the audit trail.
+    author: str = ""
 
     def refuse_if_erased(self) -> None:
         if self.shelf.in_force().erasures != self.erasures:
@@ -83,16 +85,20 @@ class Gate(msgspec.Struct, frozen=True):
         if self.cache.is_waiting:
             return None
 
+        with self.shelf.locked() as shelf:
+            return msgspec.structs.replace(self, shelf=shelf)._keep(attempt, files, changes)
+
+    def _keep(self, attempt: Attempt, files: Mapping[str, str], changes: Changes) -> Attempt:
         self.refuse_if_erased()
         for earlier in self.shelf.attempts():
             if msgspec.structs.replace(attempt, created_at=earlier.created_at) == earlier:
                 return earlier  # Running a learner again undoes no rollback, and adds no record.
-        if self.shelf.in_force().version != parent:
+        if self.shelf.in_force().version != attempt.parent:
             reason = "another bundle came into force meanwhile; run this again"
             attempt = msgspec.structs.replace(attempt, status="untested", reason=reason)
         self.shelf.record(attempt, files, filter(None, changes.values()))
         if attempt.status == "accepted" and self.settings.promote:
-            self.shelf.promote(version)
+            self.shelf.promote(attempt.version, self.author)
         return attempt
 
     def _decided(self, attempt: Attempt, found: Comparison) -> Attempt:
