@@ -1,7 +1,7 @@
 """All that an operator can do. The API and the console both come here."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import IO
 
 import msgspec
@@ -14,7 +14,7 @@ from reviewer_proxy.admin.shapes import Json
 from reviewer_proxy.domain.annotation import Annotation, Item
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.errors import BadInput, Conflict, NotFound
-from reviewer_proxy.domain.people import Allowance, Deed, Hold
+from reviewer_proxy.domain.people import ApprovalRequest, Deed
 from reviewer_proxy.domain.record import Label
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.knowledge.wiki import as_files
@@ -23,7 +23,7 @@ from reviewer_proxy.oversight.exports import Dataset, export
 from reviewer_proxy.oversight.overview import Overview, Scope, overview
 from reviewer_proxy.oversight.search import Page, Search, search
 from reviewer_proxy.oversight.trail import Said, Trail, trail_of
-from reviewer_proxy.store import chunks, decisions, tables
+from reviewer_proxy.store import approvals, chunks, decisions, tables
 from reviewer_proxy.store.erasure import Erased, erase
 from reviewer_proxy.store.reading import record_of
 from reviewer_proxy.store.records import Store
@@ -58,8 +58,12 @@ class Office(msgspec.Struct, frozen=True):
         for name, key in (("messages", record.messages), ("tools", record.tools)):
             text = await self.store.transact(chunks.join, key)
             fields[name] = text and msgspec.Raw(text)
-        decided = await self.decisions([review_id])
-        return fields | {"hold": decided.holds.get(review_id), "allowances": decided.allowances}
+        found = await self.store.transact(judgements.requests_of, record.review)
+        requests = [each for some in found.values() for each in some]
+        return fields | {
+            "hold": next((each for each in requests if each.question), None),
+            "allowances": [each for each in requests if not each.question],
+        }
 
     @operation("GET /v1/reviews/{review_id}/timeline", "inspect")
     async def timeline(self, review_id: str) -> list[Json]:
@@ -94,26 +98,28 @@ class Office(msgspec.Struct, frozen=True):
         return given
 
     @operation("GET /v1/holds", "inspect")
-    async def holds(self) -> list[Hold]:
+    async def holds(self) -> list[ApprovalRequest]:
         """The calls that wait for a person, the most urgent first."""
-        return await self.store.transact(decisions.waiting_holds)
+        return await self.store.transact(approvals.waiting)
 
     @operation("POST /v1/holds/{review_id}", "decide")
-    async def answer_hold(self, review_id: str, given: shapes.HoldAnswer) -> Hold:
-        """Approves or denies a held call."""
-        answer = given.approve, self.operator.name, given.note
-        hold = await self.store.transact(judgements.answer_hold, review_id, *answer)
-        self.adviser.people.wake(review_id)
-        return hold
+    async def answer_hold(self, review_id: str, given: shapes.HoldAnswer) -> ApprovalRequest:
+        """Approves or denies a held call. An agent that has hung up hears at its next retry."""
+        seconds = self.adviser.people.settings.allow_seconds
+        answer = given.approve, self.operator.name, given.note, seconds
+        return self._answered(await self.store.transact(judgements.answer_hold, review_id, *answer))
 
     @operation("POST /v1/reviews/{review_id}/allow", "decide")
-    async def allow(self, review_id: str, given: shapes.NewAllowance) -> Allowance:
-        """Lets a withheld call through once, if its agent sends it again in time."""
-        people = self.adviser.people
-        terms = given.candidate, given.seconds or people.settings.allow_seconds, self.operator.name
-        allowance = await self.store.transact(judgements.allow, review_id, *terms)
-        self.store.expect_allowances(allowance.until)
-        return allowance
+    async def allow(self, review_id: str, given: shapes.NewAllowance) -> ApprovalRequest:
+        """Lets a blocked call through once, if its agent sends it again in time."""
+        seconds = given.seconds or self.adviser.people.settings.allow_seconds
+        terms = given.candidate, seconds, self.operator.name, given.seen
+        return self._answered(await self.store.transact(judgements.allow, review_id, *terms))
+
+    @operation("POST /v1/reviews/{review_id}/revoke", "decide")
+    async def revoke(self, review_id: str) -> ApprovalRequest:
+        """Takes back an approval that no call has used yet."""
+        return await self.store.transact(judgements.revoke, review_id, self.operator.name)
 
     @operation("GET /v1/audit", "inspect")
     async def audit(self, given: shapes.Paging) -> list[Deed]:
@@ -246,10 +252,11 @@ class Office(msgspec.Struct, frozen=True):
         await self.store.transact(queue.item_of, review_id)
         return await self.store.transact(trail_of, review_id)
 
-    async def decisions(self, ids: Sequence[str]) -> shapes.Decisions:
-        self.operator.need("inspect")
-        holds = await self.store.transact(decisions.holds_of, ids)
-        return shapes.Decisions(holds, await self.store.transact(decisions.allowances_of, ids))
+    def _answered(self, request: ApprovalRequest) -> ApprovalRequest:
+        if request.state == "approved":
+            self.store.expect_allowances(request.until)
+        self.adviser.people.answered(request.id)
+        return request
 
     def _annotator(self) -> str:
         if self.operator.name == GUEST:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 import msgspec
 
 from reviewer_proxy.domain.annotation import Annotation, Item, ItemState, Note
-from reviewer_proxy.domain.people import Allowance, Hold
 from reviewer_proxy.domain.record import Source
 from reviewer_proxy.evaluate.corpus import Split
 from reviewer_proxy.store.documents import review_fields
@@ -45,6 +44,8 @@ class HoldAnswer(Given, frozen=True):
 class NewAllowance(Given, frozen=True):
     candidate: int | None = None
     seconds: Annotated[float, msgspec.Meta(gt=0, le=86400)] | None = None
+    #: From the console: the state of the call's approval as its page showed it.
+    seen: str | None = None
 
 
 class Paging(Given, frozen=True):
@@ -84,17 +85,11 @@ class Passes(msgspec.Struct, frozen=True):
     passes: dict[str, Annotation]
 
 
-class Decisions(msgspec.Struct, frozen=True):
-    """What people decided about some reviews."""
-
-    holds: dict[str, Hold]
-    allowances: list[Allowance]
-
-
 def record_json(record: Record) -> Json:
     fields = {k: v for k, v in review_fields(record.review).items() if k not in _INTERNAL}
     verdict = fields.pop("verdict")
     fields |= msgspec.structs.asdict(verdict) if verdict else {"decision": "pending"}
+    fields["status"] = record.review.status
     return fields | {"results": record.results, "labels": record.labels}
 
 

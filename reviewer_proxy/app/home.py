@@ -22,8 +22,8 @@ from reviewer_proxy.flows.reviewing import Reviewers
 from reviewer_proxy.flows.sessions import Sessions
 from reviewer_proxy.knowledge.prompts import PromptRenderer
 from reviewer_proxy.store.activity import HOUR, tokens_today
+from reviewer_proxy.store.approvals import last_deadline
 from reviewer_proxy.store.database import cause_of
-from reviewer_proxy.store.decisions import last_allowance_ends
 from reviewer_proxy.store.erasure import expire
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.dispatch import Dispatch
@@ -132,7 +132,7 @@ class Home:
             try:
                 await reviewers.refresh(store.shelf)
                 if store.is_shared:
-                    store.expect_allowances(await store.ask(last_allowance_ends))
+                    store.expect_allowances(await store.ask(last_deadline))
                     self.budget.take_in(today(), await store.ask(tokens_today, ROLES))
                 last_cause = ""
             except Exception as error:

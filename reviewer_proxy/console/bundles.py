@@ -22,16 +22,17 @@ async def bundle(page: Page) -> web.Response:
 
 async def promote(page: Page) -> web.Response:
     await page.office.promote(page.part("version"), await page.form(shapes.Promotion))
-    return redirect(f"{ROOT}/bundles")
+    return redirect(f"{ROOT}/bundles", decided=True)
 
 
 async def roll_back(page: Page) -> web.Response:
     await page.office.roll_back()
-    return redirect(f"{ROOT}/bundles")
+    return redirect(f"{ROOT}/bundles", decided=True)
 
 
 async def retire(page: Page) -> web.Response:
-    return redirect(f"{ROOT}/bundles/{(await page.office.retire(page.part('id'))).in_force}")
+    moved = await page.office.retire(page.part("id"))
+    return redirect(f"{ROOT}/bundles/{moved.in_force}", decided=True)
 
 
 async def wiki(page: Page) -> web.Response:

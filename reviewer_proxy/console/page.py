@@ -13,11 +13,13 @@ from reviewer_proxy.admin.api import from_fields
 from reviewer_proxy.admin.office import Office
 from reviewer_proxy.console.formats import FILTERS
 from reviewer_proxy.doors.requests import read_bytes
+from reviewer_proxy.oversight.judgements import last_decision
 
 _T = TypeVar("_T")
 
 ROOT = "/console"
 _OWN_PAGE = re.compile(rf"{ROOT}([/?#][!-~]*)?")
+_DECIDED = "reviewer_proxy_decided"
 _LARGEST_FORM = 2**20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
@@ -41,9 +43,9 @@ class Page(NamedTuple):
     async def form(self, shape: type[_T]) -> _T:
         return from_fields(await read_form(self.request), shape)
 
-    def back(self) -> web.Response:
+    def back(self, *, decided: bool = False) -> web.Response:
         """To where the form said that it was."""
-        return redirect(self.request.query.get("back", ROOT))
+        return redirect(self.request.query.get("back", ROOT), decided=decided)
 
     async def show(self, template: str, status: int = 200, **values: Any) -> web.Response:
         operator, request = self.office.operator, self.request
@@ -54,7 +56,12 @@ class Page(NamedTuple):
 
         held = len(await self.office.holds()) if operator.may("inspect") else 0
         about = {"operator": operator, "held": held, "here": request.path_qs, "link": link}
-        return render(template, status, **about, **values)
+        if _DECIDED not in request.cookies or not operator.may("decide"):
+            return render(template, status, **about, **values)
+        decided = await self.office.store.transact(last_decision, operator.name)
+        response = render(template, status, decided=decided, **about, **values)
+        response.del_cookie(_DECIDED, path=ROOT)
+        return response
 
 
 def render(template: str, status: int = 200, **values: Any) -> web.Response:
@@ -65,11 +72,13 @@ def render(template: str, status: int = 200, **values: Any) -> web.Response:
     )
 
 
-def redirect(path: str) -> web.Response:
-    """Never out of the console, whatever a link asks for."""
-    return web.Response(
-        status=303, headers={"Location": path if _OWN_PAGE.fullmatch(path) else ROOT}
-    )
+def redirect(path: str, *, decided: bool = False) -> web.Response:
+    """Never out of the console. With `decided`, the next page opens by saying what was done."""
+    location = path if _OWN_PAGE.fullmatch(path) else ROOT
+    response = web.Response(status=303, headers={"Location": location})
+    if decided:
+        response.set_cookie(_DECIDED, "1", max_age=60, path=ROOT, httponly=True, samesite="Lax")
+    return response
 
 
 async def read_form(request: web.Request) -> MultiDict[str]:
@@ -88,5 +97,5 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters |= FILTERS
-    templates.globals |= {"operator": None, "held": 0, "here": ROOT}
+    templates.globals |= {"operator": None, "held": 0, "here": ROOT, "decided": None}
     return templates

@@ -1,13 +1,19 @@
 """The overview, the reviews, held calls and the audit trail."""
 
+from collections.abc import Iterable
+
+import sqlalchemy as sa
 from aiohttp import web
 
 from reviewer_proxy.admin import shapes
 from reviewer_proxy.admin.office import FOLLOWING
 from reviewer_proxy.console.charts import charts
 from reviewer_proxy.console.page import ROOT, Page, redirect
+from reviewer_proxy.domain.people import ApprovalRequest
+from reviewer_proxy.domain.record import Review
 from reviewer_proxy.doors.responses import json_response
 from reviewer_proxy.knowledge.lessons import lessons_in
+from reviewer_proxy.oversight import judgements
 from reviewer_proxy.oversight.overview import Scope
 from reviewer_proxy.oversight.search import Search
 from reviewer_proxy.oversight.trail import trail_of
@@ -40,7 +46,8 @@ async def review(page: Page) -> web.Response:
         "review",
         focus=reviews[review_id],
         trail=trail,
-        decided=await office.decisions(list(reviews)),
+        requests=await office.store.transact(_requests, reviews.values()),
+        version=judgements.version,
         lessons={each.id: each.text for each in lessons_in(files)},
     )
 
@@ -57,22 +64,40 @@ async def label(page: Page) -> web.Response:
 
 async def allow(page: Page) -> web.Response:
     await page.office.allow(page.part("id"), await page.form(shapes.NewAllowance))
-    return page.back()
+    return page.back(decided=True)
+
+
+async def revoke(page: Page) -> web.Response:
+    await page.office.revoke(page.part("id"))
+    return page.back(decided=True)
 
 
 async def held(page: Page) -> web.Response:
-    holds = {hold.review_id: hold for hold in (await page.office.holds())[:_HELD_SHOWN]}
-    records = await page.office.store.transact(records_named, list(holds))
-    return await page.show(
-        "held", waiting=[(holds[each.review.id], each.review) for each in records]
-    )
+    holds = (await page.office.holds())[:_HELD_SHOWN]
+    return await page.show("held", waiting=await page.office.store.transact(_described, holds))
 
 
 async def answer(page: Page) -> web.Response:
     await page.office.answer_hold(page.part("id"), await page.form(shapes.HoldAnswer))
-    return page.back()
+    return page.back(decided=True)
 
 
 async def audit(page: Page) -> web.Response:
     asked = page.query(shapes.Paging)
     return await page.show("audit", deeds=await page.office.audit(asked), limit=asked.limit)
+
+
+def _requests(
+    connection: sa.Connection, reviews: Iterable[Review]
+) -> dict[str, dict[int, list[ApprovalRequest]]]:
+    wanted = (each for each in reviews if each.seals or each.question)
+    return {each.id: judgements.requests_of(connection, each) for each in wanted}
+
+
+def _described(
+    connection: sa.Connection, holds: list[ApprovalRequest]
+) -> list[tuple[ApprovalRequest, Review, ApprovalRequest | None]]:
+    """Each with its review, and with any earlier approval of the same call."""
+    by_review = {hold.review_id: hold for hold in holds}
+    reviews = (record.review for record in records_named(connection, list(by_review)))
+    return [(hold := by_review[e.id], e, judgements.last_run(connection, hold)) for e in reviews]

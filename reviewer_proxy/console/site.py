@@ -23,6 +23,7 @@ _VIEWS: dict[str, View] = {
     "GET /reviews/{id}": reviews.review,
     "GET /reviews/{id}/record": reviews.record,
     "POST /reviews/{id}/allow": reviews.allow,
+    "POST /reviews/{id}/revoke": reviews.revoke,
     "POST /labels": reviews.label,
     "GET /held": reviews.held,
     "POST /held/{id}": reviews.answer,

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -12,7 +12,7 @@ from reviewer_proxy.domain.calls import Call, Draft, calls_in
 from reviewer_proxy.domain.credentials import mask_text
 from reviewer_proxy.domain.outcome import Outcome
 from reviewer_proxy.domain.reviewer import Mode, StrategyName
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.domain.verdict import Decision, Verdict
 
 Door = Literal["tools", "execute", "review", "model", "mcp", "hook"]
 Source = Literal["human", "dataset", "outcome", "judge"]
@@ -20,6 +20,14 @@ Source = Literal["human", "dataset", "outcome", "judge"]
 #: At these the proxy only advises, and the client runs the call.
 CLIENT_RUNS: tuple[Door, ...] = ("review", "model", "hook")
 _LONGEST_TOOL = 100
+
+
+class ListedVerdict(NamedTuple):
+    """A verdict as lists and counters show it. `held` is shadow mode's: a person would be asked."""
+
+    decision: Decision | Literal["held"]
+    reviewer: str
+    risk: float
 
 
 class Review(msgspec.Struct, frozen=True, kw_only=True):
@@ -37,7 +45,12 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     lessons: tuple[str, ...] = ()
     #: The review that opened this turn, where this one is a retry.
     retry_of: str | None = None
+    #: The review that counts in its place, where the proxy saw the same call twice.
+    duplicate_of: str | None = None
     round: int = 1
+    #: The name of the agent's key, and the id of the W3C trace that the request was part of.
+    key: str = ""
+    trace: str = ""
     #: None while a shadow review is under way.
     verdict: Verdict | None = None
     verdicts: tuple[Verdict | None, ...] = ()
@@ -59,7 +72,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     receipts: Mapping[int, str] = {}
     #: What `ask_if` rules put to a person, or in shadow mode would have.
     question: str = ""
-    #: For each draft, where some were withheld: the digest by which a person can allow it.
+    #: For each draft, where some were blocked or held: the digest by which a person can allow it.
     seals: tuple[str, ...] = ()
     #: At a model door, the digests of the calls approved. At a tool door, the approvals used up.
     grants: tuple[str, ...] = ()
@@ -71,9 +84,38 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
         return self.created_at + (0 if self.mode == "shadow" else self.seconds + self.held_seconds)
 
     @property
-    def is_second_look(self) -> bool:
-        """Whether a tool door only confirmed what a model door had approved."""
-        return bool(self.spends) and self.choice is not None
+    def arrived_at(self) -> float:
+        return time_of(self.id)
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether a correction could come only as another request, with no session to tie it to."""
+        return self.session is None and self.door != "model" and len(self.drafts) == 1
+
+    @property
+    def lasting_session(self) -> str | None:
+        """Its session, unless that is only an MCP connection, which a restart would end."""
+        is_connection = self.door == "mcp" and str(self.session).startswith(f"mcp:{self.backend}:")
+        return None if is_connection else self.session
+
+    @property
+    def listed_verdict(self) -> ListedVerdict | None:
+        """A reply in text corrects no call, so the rejection that led to it stands."""
+        verdict, choice = self.verdict, self.choice
+        if verdict is None:
+            return None
+        if choice is not None and self.first_rejected and not self.drafts[choice].calls:
+            rejections = (each for each in self.verdicts if each and each.rejects)
+            verdict = min(rejections, key=lambda each: each.decision != "deny")
+        elif self.question and self.mode == "shadow" and verdict.approves:
+            return ListedVerdict("held", "rules", verdict.risk)
+        return ListedVerdict(verdict.decision, verdict.reviewer, verdict.risk)
+
+    @property
+    def status(self) -> str:
+        """Its listed decision, but `corrected` where a later draft's calls were approved."""
+        decision = listed.decision if (listed := self.listed_verdict) else "pending"
+        return "corrected" if decision == "approve" and self.first_rejected else decision
 
     @property
     def first_rejected(self) -> bool:

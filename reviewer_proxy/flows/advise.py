@@ -15,7 +15,7 @@ from reviewer_proxy.domain.verdict import APPROVAL, PERSON, Verdict
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.hearing import Hearing
-from reviewer_proxy.flows.people import People
+from reviewer_proxy.flows.people import People, with_seals
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewers
 from reviewer_proxy.flows.sessions import Confirm, Sessions
@@ -107,16 +107,14 @@ class Adviser(msgspec.Struct, kw_only=True):
         await self.store.make_room()
         if appeal := self.people.appeal(opened):
             hearing.context = replace(hearing.context, appeal=appeal)
-        review = await hearing.concluded(opened)
-        # Even a call that passes by itself uses its allowance up, or it could run once more.
-        may_be_allowed = review.question or review.created_at < self.store.allowed_until
-        if (choice := review.choice) is not None and may_be_allowed:
-            allowed = await appeal(review.drafts[choice]) if appeal else None
-            if review.question and allowed:
-                review = _answered(review, allowed, time.perf_counter())
-            elif review.question:
+        review = with_seals(await hearing.concluded(opened))
+        if (choice := review.choice) is not None:
+            if review.question:
                 review = await self._hold(hearing, review, choice)
-        return self._close(hearing, hearing.with_passes(review))
+            elif review.created_at < self.store.allowed_until:
+                # Even a call that passes by itself uses its approval up, or it could run again.
+                await self.people.use_approval(review, review.drafts[choice])
+        return self._close(hearing, hearing.with_grants(review))
 
     async def _shadow(self, hearing: Hearing, opened: Review) -> None:
         self._close(hearing, await hearing.concluded(opened))
@@ -124,15 +122,15 @@ class Adviser(msgspec.Struct, kw_only=True):
     async def _hold(self, hearing: Hearing, review: Review, choice: int) -> Review:
         proposal, asked = hearing.proposal, time.perf_counter()
         self._record(hearing, replace(review, verdict=None, choice=None))
-        patience = proposal.patience and proposal.patience - (asked - proposal.received)
         try:
-            verdict = await self.people.ask(review, choice, patience)
-            if verdict.approves:
+            waited = asked - proposal.received
+            verdict, duplicate_of = await self.people.ask(review, choice, waited, proposal.patience)
+            if verdict.approves and verdict.reviewer == PERSON:
                 verdict = await self._objection_by_now(hearing, review.drafts[choice]) or verdict
         except asyncio.CancelledError:
-            self._close(hearing, hearing.with_passes(_answered(review, _AGENT_LEFT, asked)))
+            self._close(hearing, _answered(review, _AGENT_LEFT, asked))
             raise
-        return _answered(review, verdict, asked)
+        return replace(_answered(review, verdict, asked), duplicate_of=duplicate_of)
 
     async def _objection_by_now(self, hearing: Hearing, draft: Draft) -> Verdict | None:
         """Other calls of the session may have run while this one was held."""

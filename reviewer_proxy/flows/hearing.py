@@ -10,7 +10,6 @@ from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.reviewer import Context, Handling
 from reviewer_proxy.domain.verdict import Ruling
-from reviewer_proxy.flows.people import seal
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewing
 from reviewer_proxy.flows.session import Turn
@@ -95,18 +94,15 @@ class Hearing(msgspec.Struct):
             verdict=verdict,
             verdicts=ruling.verdicts + unjudged,
             choice=choice,
+            duplicate_of=None if choice is None else _approved_by(opened),
             question=question,
             lessons=_lessons(ruling, context, reviewing),
             unchanged=_is_unchanged(turn, ruling, choice),
             seconds=time.perf_counter() - started,
         )
 
-    def with_passes(self, review: Review) -> Review:
+    def with_grants(self, review: Review) -> Review:
         """Adds what a later call needs, to be let through on the strength of this review."""
-        withheld = [n != review.choice and bool(v) for n, v in enumerate(review.verdicts)]
-        if any(withheld):
-            drafts = zip(review.drafts, withheld, strict=True)
-            review = replace(review, seals=tuple(seal(review, d) if w else "" for d, w in drafts))
         session, is_approved = self.proposal.session, review.verdict and review.verdict.approves
         if review.door == "model" and session and is_approved and review.choice is not None:
             draft, is_alternative = review.drafts[review.choice], self.proposal.is_alternative
@@ -124,6 +120,11 @@ def _choice(ruling: Ruling, context: Context) -> int | None:
         if opted_in and verdict and verdict.decision == "unavailable":
             return index
     return None
+
+
+def _approved_by(review: Review) -> str | None:
+    """The model door's review, whose approval this one uses up."""
+    return review.spends[-1].rpartition(".")[0] if review.spends else None
 
 
 def _lessons(ruling: Ruling, context: Context, reviewing: Reviewing) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""People in the loop, as a call meets them: it waits for one, or one has allowed it."""
+"""People in the loop, as a call meets them: it waits for one, or one has approved it already."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import hashlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -14,17 +14,35 @@ import sqlalchemy as sa
 from reviewer_proxy.config import serving
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.people import Hold, HoldState
-from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.people import ApprovalRequest
+from reviewer_proxy.domain.record import Label, Review, new_id
 from reviewer_proxy.domain.verdict import OVERRIDE, PERSON, Verdict
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.knowledge.feedback import UNANSWERED, denied_by_a_person, unavailable
-from reviewer_proxy.store import decisions
+from reviewer_proxy.store import approvals, decisions
 from reviewer_proxy.store.records import Store
 
-Announce = Callable[[Review, Hold], Coroutine[Any, Any, None]]
+Announce = Callable[[Review, ApprovalRequest], Coroutine[Any, Any, None]]
 
 _POLL_SECONDS = 0.2
+_NO_ROOM = unavailable(PERSON, "it needs a person, and no more calls can wait for one now")
+_ALREADY_USED = Verdict(
+    "deny",
+    PERSON,
+    feedback="This call was sent more than once. A person approved it, and another copy has used "
+    "that approval, so this one did not run. Do not send it again; check what came of the other.",
+)
+
+
+class Answer(NamedTuple):
+    verdict: Verdict
+    #: The review that got the person's answer, where that was another copy of this call.
+    duplicate_of: str | None = None
+
+
+class _Waiter(NamedTuple):
+    request_id: str
+    woken: asyncio.Event
 
 
 class People:
@@ -33,94 +51,122 @@ class People:
         self.announce: Announce | None = None
         self._store = store
         self._background = background
-        self._held: dict[str, asyncio.Event] = {}
-        #: Those of them whose holds are in the store.
-        self._watched: set[str] = set()
+        #: By review, the oldest first. A request outlives those who wait on it.
+        self._waiters: dict[str, _Waiter] = {}
         self._is_watching = self._is_stopping = False
 
     def appeal(self, review: Review) -> Callable[[Draft], Awaitable[Verdict | None]] | None:
         may_be_allowed = self._store.is_shared or review.created_at < self._store.allowed_until
-        return partial(self._use_allowance, review) if may_be_allowed else None
+        return partial(self.use_approval, review, overriding=True) if may_be_allowed else None
 
-    async def ask(self, review: Review, candidate: int, patience: float | None) -> Verdict:
-        """Call once the review's record has been added. Raises Unavailable if that is erased."""
-        settings = self.settings
-        if self._is_stopping or len(self._held) >= settings.most_held:
-            return unavailable(PERSON, "it needs a person, and no more calls can wait for one now")
-        seconds = (
-            settings.hold_seconds if patience is None else min(patience, settings.hold_seconds)
+    async def use_approval(
+        self, review: Review, draft: Draft, *, overriding: bool = False
+    ) -> Verdict | None:
+        """Uses up an approval that the call has already, if there is one."""
+        if self._store.is_failing or not (digest := _seal(review, draft)):
+            return None
+        with contextlib.suppress(Unavailable):
+            found = await self._store.ask(approvals.approved, digest)
+            if found and (found.overrides or not overriding):
+                found = await self._store.ask(approvals.collect, found.id, review.id)
+                if found and found.used_by == review.id:
+                    return _answer(found, review).verdict
+        return None
+
+    async def ask(
+        self, review: Review, candidate: int, waited: float, patience: float | None
+    ) -> Answer:
+        """Call once the review's record has been added. Raises Unavailable if that is erased.
+
+        Its agent has `waited` some seconds already, and will wait for `patience` in all.
+        """
+        now, settings = time.time(), self.settings
+        new = ApprovalRequest(
+            id=new_id(),
+            digest=review.seals[candidate] or review.id,
+            review_id=review.id,
+            candidate=candidate,
+            question=review.question,
+            until=now + settings.hold_seconds,
         )
-        hold = Hold(review.id, candidate, review.question, time.time() + seconds)
-        self._held[review.id] = asyncio.Event()
+        seconds = min(settings.hold_seconds, patience - waited if patience else float("inf"))
         try:
-            ended = await self._wait(review, hold)
+            # A request that is stored must be announced, even if its agent hangs up just then.
+            request = await asyncio.shield(self._join(review, new, now - waited))
+            if request is None:
+                return Answer(_NO_ROOM)
+            if request.state == "waiting" and not self._is_stopping:
+                await self._wait(review.id, request.id, seconds)
+            request = await self._store.ask(_collect, request.id, review.id, candidate)
         except Unavailable as error:
-            self._abandon(hold)
-            return unavailable(PERSON, str(error))
-        except asyncio.CancelledError:
-            self._abandon(hold)
-            raise
-        finally:
-            del self._held[review.id]
-            self._watched.discard(review.id)
-        if ended is None:
+            return Answer(unavailable(PERSON, str(error)))
+        if request is None:
             raise Unavailable("its record was erased while it was held")
-        return _verdict(ended)
+        return _answer(request, review)
+
+    def answered(self, request_id: str) -> None:
+        """The newest copy of a call is the likeliest to have an agent that still listens."""
+        waiters = (e for e in reversed(self._waiters.values()) if e.request_id == request_id)
+        if newest := next(waiters, None):
+            newest.woken.set()
 
     def wake(self, review_id: str) -> None:
-        """Call when a hold has been answered, or its call cancelled."""
-        if answered := self._held.get(review_id):
-            answered.set()
+        """Call when its agent has cancelled a call."""
+        if waiter := self._waiters.get(review_id):
+            waiter.woken.set()
 
     def stop_holding(self) -> None:
         self._is_stopping = True
-        for answered in self._held.values():
-            answered.set()
+        for waiter in self._waiters.values():
+            waiter.woken.set()
 
-    async def _wait(self, review: Review, hold: Hold) -> Hold | None:
+    async def _join(
+        self, review: Review, new: ApprovalRequest, arrived: float
+    ) -> ApprovalRequest | None:
         await self._store.sync()
-        await self._store.ask(decisions.add_hold, hold)
-        self._watched.add(review.id)
-        if self.announce:
-            self._background.start(self.announce(review, hold))
+        limits = self.settings.allow_seconds, self.settings.most_held
+        request = await self._store.ask(approvals.join, new, arrived, *limits)
+        if request and request.id == new.id and self.announce:
+            self._background.start(self.announce(review, request))
+        return request
+
+    async def _wait(self, review_id: str, request_id: str, seconds: float) -> None:
+        self._waiters[review_id] = waiter = _Waiter(request_id, asyncio.Event())
         if not self._is_watching:
             self._is_watching = True
             self._background.start(self._watch())
-        state: HoldState = "expired"
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(hold.until - time.time()):
-                await self._held[review.id].wait()
-            state = "abandoned"
-        return await self._store.ask(_conclude, review.id, state)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await waiter.woken.wait()
+        finally:
+            del self._waiters[review_id]
 
     async def _watch(self) -> None:
-        """Another process may answer a hold, and an erasure may take it."""
-        while watched := [*self._watched]:
+        """Another process may answer a request, and an erasure may take it."""
+        while watched := {waiter.request_id for waiter in self._waiters.values()}:
             with contextlib.suppress(Unavailable):
-                holds = await self._store.ask(decisions.holds_of, watched)
-                for review_id in watched:
-                    if review_id not in holds or holds[review_id].state != "waiting":
-                        self.wake(review_id)
+                found = await self._store.ask(approvals.with_ids, watched)
+                for request_id in watched:
+                    if request_id not in found or found[request_id].state != "waiting":
+                        self.answered(request_id)
             await asyncio.sleep(_POLL_SECONDS)
         self._is_watching = False
 
-    def _abandon(self, hold: Hold) -> None:
-        async def end() -> None:
-            with contextlib.suppress(Unavailable):
-                await self._store.ask(decisions.end_hold, hold.review_id, "abandoned")
 
-        self._background.start(end())
-
-    async def _use_allowance(self, review: Review, draft: Draft) -> Verdict | None:
-        if self._store.is_failing or not (sealed := seal(review, draft)):
-            return None
-        with contextlib.suppress(Unavailable):
-            if await self._store.ask(decisions.use_allowance, sealed, review.id):
-                return Verdict("approve", OVERRIDE, 0.0)
-        return None
+def with_seals(review: Review) -> Review:
+    """With the digest of each draft that a person has had a say on, or may yet have."""
+    wanted = [
+        bool(verdict and (n != review.choice or review.question or verdict.reviewer == OVERRIDE))
+        for n, verdict in enumerate(review.verdicts)
+    ]
+    if not any(wanted):
+        return review
+    seals = (_seal(review, d) if w else "" for d, w in zip(review.drafts, wanted, strict=True))
+    return msgspec.structs.replace(review, seals=tuple(seals))
 
 
-def seal(review: Review, draft: Draft) -> str:
+def _seal(review: Review, draft: Draft) -> str:
     """Equal only for the same calls from the same place. "" for a draft that nobody can allow."""
     if not draft.calls or any(call.fault for call in draft.calls):
         return ""
@@ -129,19 +175,28 @@ def seal(review: Review, draft: Draft) -> str:
         (msgspec.structs.replace(call, variant="").fingerprint, sorted(call.unclear))
         for call in draft.calls
     ]
-    whose = review.backend, review.session, review.user
+    whose = review.backend, review.lasting_session, review.user
     return hashlib.sha256(msgspec.json.encode((whose, calls))).hexdigest()
 
 
-def _conclude(connection: sa.Connection, review_id: str, state: HoldState) -> Hold | None:
-    """The store settles a race between the deadline and the person."""
-    decisions.end_hold(connection, review_id, state)
-    return decisions.holds_of(connection, [review_id]).get(review_id)
+def _collect(
+    connection: sa.Connection, request_id: str, review_id: str, candidate: int
+) -> ApprovalRequest | None:
+    """The review that gets the answer is the one that the figures count, so it gets the label."""
+    found = approvals.collect(connection, request_id, review_id)
+    if found and found.question and found.review_id != review_id == found.used_by:
+        said = found.state == "approved", 1, found.note, found.author
+        decisions.put_label(connection, Label(review_id, candidate, "human", *said))
+    return found
 
 
-def _verdict(hold: Hold) -> Verdict:
-    if hold.state == "approved":
-        return Verdict("approve", PERSON, 0.0)
-    if hold.state == "denied":
-        return Verdict("deny", PERSON, feedback=denied_by_a_person(hold.note or hold.question))
-    return Verdict("unavailable", PERSON, feedback=UNANSWERED)
+def _answer(request: ApprovalRequest, review: Review) -> Answer:
+    other = None if request.used_by == review.id else request.used_by
+    if request.state == "denied":
+        reason = denied_by_a_person(request.note or request.question)
+        return Answer(Verdict("deny", PERSON, feedback=reason), other)
+    if other:
+        return Answer(_ALREADY_USED, other)
+    if request.used_by:
+        return Answer(Verdict("approve", OVERRIDE if request.overrides else PERSON, 0.0))
+    return Answer(Verdict("unavailable", PERSON, feedback=UNANSWERED))

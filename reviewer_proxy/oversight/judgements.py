@@ -1,21 +1,30 @@
-"""A person's say on one draft: a label, an answer to a held call, or an allowance."""
+"""A person's say on one draft: a label, an answer to a held call, or leave for a blocked one."""
 
 import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.credentials import mask_text
 from reviewer_proxy.domain.errors import BadInput, Conflict, NotFound
-from reviewer_proxy.domain.people import Allowance, Hold, HoldState
-from reviewer_proxy.domain.record import Label, Review
-from reviewer_proxy.store import decisions
-from reviewer_proxy.store.reading import labels_of, record_of
+from reviewer_proxy.domain.people import ApprovalRequest, Deed, Run
+from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Review, new_id
+from reviewer_proxy.domain.verdict import PERSON
+from reviewer_proxy.store import approvals, decisions, tables
+from reviewer_proxy.store.reading import Record, labels_of, record_of, records_named
 
-_ENDINGS = {
-    "expired": "Its deadline has passed. You can still allow the agent's next try.",
-    "abandoned": "Its agent has stopped waiting. You can still allow the agent's next try.",
-}
+_OVERTAKEN = "Somebody else has just decided this call. Reload the page to see how."
+
+
+class Decision(NamedTuple):
+    """An entry of the audit trail and, where it is about a call, how that call stands now."""
+
+    deed: Deed
+    draft: Draft | None = None
+    request: ApprovalRequest | None = None
 
 
 def candidate_of(review: Review, given: int | None) -> int:
@@ -37,31 +46,151 @@ def put_label(connection: sa.Connection, label: Label, weight: float | None = No
     return label
 
 
+def requests_of(connection: sa.Connection, review: Review) -> dict[int, list[ApprovalRequest]]:
+    """By candidate, the oldest first: its own, and those for the same call up to one that ran."""
+    found: dict[int, dict[str, ApprovalRequest]] = {}
+    for own in approvals.find(connection, tables.approvals.c.review_id == review.id):
+        found.setdefault(own.candidate, {})[own.id] = own
+    for candidate, digest in enumerate(review.seals):
+        for each in approvals.since(connection, digest, review.arrived_at) if digest else ():
+            found.setdefault(candidate, {})[each.id] = each
+            if each.state == "approved" and each.used_by:
+                break
+    return {
+        candidate: _with_runs(connection, sorted(some.values(), key=lambda each: each.id))
+        for candidate, some in found.items()
+    }
+
+
+def last_run(connection: sa.Connection, request: ApprovalRequest) -> ApprovalRequest | None:
+    """An earlier approval of the very same call, which whoever is asked again should know of."""
+    c = tables.approvals.c
+    used = c.digest == request.digest, c.state == "approved", c.used_by.is_not(None)
+    return next(iter(_with_runs(connection, approvals.find(connection, *used)[-1:])), None)
+
+
 def answer_hold(
-    connection: sa.Connection, review_id: str, approve: bool, author: str, note: str
-) -> Hold:
-    state: HoldState = "approved" if approve else "denied"
-    in_time = decisions.end_hold(connection, review_id, state, author, mask_text(note))
-    hold = decisions.holds_of(connection, [review_id]).get(review_id)
-    if hold is None:
+    connection: sa.Connection, review_id: str, approve: bool, author: str, note: str, seconds: float
+) -> ApprovalRequest:
+    """`seconds` is how long the answer waits for an agent that is no longer connected."""
+    held = [each for each in _requests(connection, review_id) if each.question]
+    if not held:
         raise NotFound("No call was held under that id.")
-    if not in_time:
-        raise Conflict(_ENDINGS.get(hold.state) or f"It was {hold.state} by {hold.author} already.")
-    put_label(connection, Label(review_id, hold.candidate, "human", approve, 1, note, author))
-    decisions.note_deed(connection, author, state, review_id)
-    return hold
+    request = next((each for each in held if each.review_id == review_id), held[0])
+    if request.state != "waiting":
+        raise Conflict(_ending(request))
+    state = "approved" if approve else "denied"
+    said = {"state": state, "author": author, "note": mask_text(note)}
+    request = _change(connection, request, until=time.time() + seconds, **said)
+    label = Label(request.review_id, request.candidate, "human", approve, 1, note, author)
+    put_label(connection, label)
+    decisions.note_deed(connection, author, state, request.review_id)
+    return request
 
 
 def allow(
-    connection: sa.Connection, review_id: str, given: int | None, seconds: float, author: str
-) -> Allowance:
+    connection: sa.Connection,
+    review_id: str,
+    given: int | None,
+    seconds: float,
+    author: str,
+    seen: str | None,
+) -> ApprovalRequest:
+    """`seen` is the `version` that was on the person's screen, where there was one."""
     review = record_of(connection, review_id).review
     candidate = candidate_of(review, given)
-    seal = dict(enumerate(review.seals)).get(candidate)
-    if not seal:
-        raise Conflict("Only a call that was withheld, and that could be read, can be allowed.")
-    allowance = Allowance(review_id, candidate, time.time() + seconds, author)
-    decisions.add_allowance(connection, seal, allowance)
+    digest = dict(enumerate(review.seals)).get(candidate)
+    requests = requests_of(connection, review).get(candidate, [])
+    last = requests[-1] if requests else None
+    if last and (last.may_have_run or seen not in (None, version(last))):
+        raise Conflict(_ending(last))
+    if not digest or candidate == review.choice:
+        raise Conflict("Only a call that was blocked, and that could be read, can be allowed.")
+
+    # A call that only lacked an answer must still pass the checks and the rules when it returns.
+    verdict = review.verdicts[candidate] if review.verdict else None
+    overrides = verdict is not None and (verdict.rejects or verdict.reviewer != PERSON)
+    terms: dict[str, Any] = {"state": "approved", "author": author, "until": time.time() + seconds}
+    if last and last.ended_at is None:
+        request = _change(connection, last, overrides=overrides or last.overrides, **terms)
+    else:
+        terms |= {"digest": digest, "review_id": review_id, "candidate": candidate}
+        request = ApprovalRequest(id=new_id(), overrides=overrides, **terms)
+        if not approvals.add(connection, request):
+            raise Conflict(_OVERTAKEN)
+        if requests_of(connection, review)[candidate][:-1] != requests:  # One ran meanwhile.
+            raise Conflict(_OVERTAKEN)
     put_label(connection, Label(review_id, candidate, "human", True, 1, "allowed", author))
     decisions.note_deed(connection, author, "allowed", review_id)
-    return allowance
+    return request
+
+
+def revoke(connection: sa.Connection, review_id: str, author: str) -> ApprovalRequest:
+    """Takes back an approval that no call has used, and the label that came with it."""
+    requests = _requests(connection, review_id)
+    if not requests:
+        raise NotFound("No call was approved under that id.")
+    request = next((each for each in requests if each.can_release), requests[-1])
+    if not request.can_release:
+        raise Conflict(_ending(request))
+    by_approver = {"source": "human", "correct": True, "author": request.author}
+    labelled = tables.labels.c.review_id.in_([review_id, request.review_id])
+    taken_back = sa.delete(tables.labels).filter_by(candidate=request.candidate, **by_approver)
+    connection.execute(taken_back.where(labelled))
+    decisions.note_deed(connection, author, "revoked", review_id)
+    return _change(connection, request, state="revoked", author=author, ended_at=time.time())
+
+
+def last_decision(connection: sa.Connection, author: str) -> Decision | None:
+    deed = next(iter(decisions.deeds(connection, "", 1, author)), None)
+    if deed is None or deed.action not in ("approved", "denied", "allowed", "revoked"):
+        return Decision(deed) if deed else None
+    for record in records_named(connection, [deed.subject]):
+        for candidate, requests in requests_of(connection, record.review).items():
+            return Decision(deed, record.review.drafts[candidate], requests[-1])
+    return None
+
+
+def version(request: ApprovalRequest | None) -> str:
+    """Changes with each decision, so that a page which is out of date decides nothing."""
+    is_decided = request and request.author
+    return f"{request.id}.{request.state}" if request and is_decided else "undecided"
+
+
+def _requests(connection: sa.Connection, review_id: str) -> list[ApprovalRequest]:
+    found = requests_of(connection, record_of(connection, review_id).review)
+    return [each for some in found.values() for each in some]
+
+
+def _change(connection: sa.Connection, seen: ApprovalRequest, **values: Any) -> ApprovalRequest:
+    if not approvals.change(connection, seen, **values):
+        raise Conflict(_OVERTAKEN)
+    return replace(seen, **values)
+
+
+def _ending(request: ApprovalRequest) -> str:
+    if request.state == "waiting":
+        return "It has not been approved."
+    if request.state == "expired":
+        return "Its deadline has passed. You can still allow the agent's next try."
+    return f"It was {request.state} by {request.author} already."
+
+
+def _with_runs(
+    connection: sa.Connection, requests: Iterable[ApprovalRequest]
+) -> list[ApprovalRequest]:
+    return [
+        replace(each, run=_run(records_named(connection, [each.used_by]))) if each.used_by else each
+        for each in requests
+    ]
+
+
+def _run(records: list[Record]) -> Run:
+    if not records or records[0].review.verdict is None:  # It is under way, or its proxy died.
+        return "unknown"
+    review, outcomes = records[0].review, [each.outcome for each in records[0].results]
+    if review.released is None:
+        return "not run"
+    if review.door in CLIENT_RUNS:
+        return "released"
+    return next((each.state for each in outcomes if each.state != "ok"), "ok")

@@ -11,7 +11,7 @@ from reviewer_proxy.store.tables import TROUBLED, labels, reviews
 
 _STRETCH = 20_000
 
-Verdicts = Literal["stopped", "approve", "corrected", "revise", "deny", "unavailable"]
+Verdicts = Literal["stopped", "approve", "corrected", "revise", "deny", "held", "unavailable"]
 
 
 class Search(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -91,6 +91,7 @@ def _conditions(connection: sa.Connection, asked: Search) -> tuple[_Conditions, 
     if asked.decision:
         stopped = ("corrected", "revise", "deny")
         others.append(_DECISION.in_(stopped if asked.decision == "stopped" else [asked.decision]))
+        others.append(_c.duplicate_of.is_(None))  # As on the overview, a call counts once.
     if asked.mode:
         others.append(_c.mode == asked.mode)
     if asked.label:

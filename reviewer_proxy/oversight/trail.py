@@ -45,7 +45,7 @@ class Trail(NamedTuple):
     def steps(self) -> list[tuple[Review, int]]:
         """The drafts that the figures rest on: each review's first, and the one that it chose."""
         reviewed = (record.review for record in self.records if record.review.drafts)
-        distinct = (each for each in reviewed if not each.is_second_look)
+        distinct = (each for each in reviewed if not each.duplicate_of)
         return [(each, n) for each in distinct for n in sorted({0, each.choice or 0})]
 
     def timeline(self) -> Iterator[Said | Record]:

@@ -7,13 +7,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.reviewer import Mode
 from reviewer_proxy.store.tables import activity
 from reviewer_proxy.telemetry.events import Answered, Event, ModelAsked, Reviewed
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-#: A review's decision, but `corrected` where a later draft was approved in place of the first.
-DECISIONS = ("approve", "corrected", "revise", "deny", "unavailable")
+#: The statuses of a review that has its verdict.
+DECISIONS = ("approve", "corrected", "revise", "deny", "held", "unavailable")
 # Agents choose tools' names, and must not be able to fill the table.
 _MOST_TOOLS = 200
 
@@ -28,21 +29,25 @@ class Sums:
     def observe(self, event: Event) -> None:
         sums = self._sums
         if type(event) is Reviewed:
-            review, decision, tool = event.review, event.verdict.decision, event.review.tool
-            if len(self._tools) < _MOST_TOOLS:
-                self._tools.add(tool)
-            tool = tool if tool in self._tools else event.tool
-            is_corrected = decision == "approve" and review.first_rejected
-            sums["corrected" if is_corrected else decision, tool, review.mode] += 1
-            # An outage is not a verdict, so it opens no turn.
-            is_new = not (review.retry_of or review.is_second_look)
-            sums["turns", "", review.mode] += decision != "unavailable" and is_new
+            self.count(event.review, event.tool)
         elif type(event) is Answered:
             sums["answers", "", ""] += 1
             sums["added_seconds", "", ""] += event.added_seconds
         elif type(event) is ModelAsked:
             sums["input_tokens", event.role, ""] += event.input_tokens
             sums["output_tokens", event.role, ""] += event.output_tokens
+
+    def count(self, review: Review, label: str, times: int = 1) -> None:
+        """With -1, it takes back a review that has been linked to another since."""
+        if review.duplicate_of:
+            return
+        status, tool = review.status, review.tool
+        if len(self._tools) < _MOST_TOOLS:
+            self._tools.add(tool)
+        self._sums[status, tool if tool in self._tools else label, review.mode] += times
+        # An outage is not a verdict, and nobody knows what a person would have said.
+        opens_turn = not review.retry_of and status not in ("unavailable", "held")
+        self._sums["turns", "", review.mode] += times * opens_turn
 
     def take(self) -> Iterator[dict[str, Any]]:
         sums, now = self._sums, int(time.time())

@@ -7,7 +7,7 @@ from reviewer_proxy.store import tables as t
 
 _ROWS_AT_ONCE = 200
 # A copy of what may be used only once could be used again.
-_LEFT_OUT = (t.facts, t.claims, t.holds, t.allowances)
+_LEFT_OUT = (t.facts, t.claims, t.approvals, t.linkable, t.sign_ins)
 
 
 def copy_store(source: sa.Engine, target: sa.Engine) -> int:
@@ -20,9 +20,8 @@ def copy_store(source: sa.Engine, target: sa.Engine) -> int:
             reader.exec_driver_sql("BEGIN")
         else:
             reader.execution_options(isolation_level="REPEATABLE READ")
-        counts = reader.execute(
-            sa.select(t.facts.c.sweep, t.facts.c.drawn_to, t.facts.c.mask_key)
-        ).one()
+        kept = t.facts.c.sweep, t.facts.c.drawn_to, t.facts.c.mask_key
+        counts = reader.execute(sa.select(*kept)).one()
         writer.execute(sa.update(t.facts).values(counts._asdict()))
         for table in copied:
             # The target numbers rows afresh, in the same order, so that its sequences are right.

@@ -18,7 +18,7 @@ _EXACT, _SHOWN = attrgetter("exact"), attrgetter("shown")
 def review_row(review: Review) -> dict[str, Any]:
     # One look at the whole, since nearly all have nothing to hide.
     document = msgspec.json.encode(review_fields(review, _EXACT))
-    verdict, legible = review.verdict, review
+    ruling, legible = review.listed_verdict, review
     if may_hold_secrets(document) or any(c.secrets for d in review.drafts for c in d.calls):
         document = _without_secrets(review)
         legible = read_review(document)
@@ -27,14 +27,16 @@ def review_row(review: Review) -> dict[str, Any]:
         "session": review.session,
         "user": review.user,
         "retry_of": review.retry_of,
+        "duplicate_of": review.duplicate_of,
+        "lone": review.is_lone,
         "mode": review.mode,
-        "decision": verdict and verdict.decision,
+        "decision": ruling and ruling.decision,
         "choice": review.choice,
         "first_rejected": review.first_rejected,
         "unchanged": review.unchanged,
         "tool": review.tool,
-        "reviewer": verdict and verdict.reviewer,
-        "risk": verdict and verdict.risk,
+        "reviewer": ruling and ruling.reviewer,
+        "risk": ruling and ruling.risk,
         "summary": _summary(legible),
         "document": document,
     }

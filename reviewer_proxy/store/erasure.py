@@ -47,6 +47,8 @@ def expire(engine: sa.Engine, keep_days: float | None) -> int:
     cutoff = now - keep_days * DAY if keep_days else 0
     with engine.begin() as connection:
         connection.execute(sa.delete(t.claims).where(t.claims.c.until < now - HOUR))
+        connection.execute(sa.delete(t.sign_ins).where(t.sign_ins.c.until < now))
+        connection.execute(sa.delete(t.linkable).where(t.linkable.c.id < first_id_at(now - HOUR)))
         for grain, since in ((MINUTE, now - DAY), (HOUR, now - 8 * DAY), (DAY, cutoff - DAY)):
             old = t.activity.c.grain == grain, t.activity.c.start < int(since)
             connection.execute(sa.delete(t.activity).where(*old))

@@ -12,8 +12,9 @@ from reviewer_proxy.domain.errors import NotFound
 from reviewer_proxy.domain.outcome import UNKNOWN
 from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Result, Review
 from reviewer_proxy.store import chunks
+from reviewer_proxy.store.approvals import LAST_DEADLINE
 from reviewer_proxy.store.documents import read_review
-from reviewer_proxy.store.tables import allowances, facts, labels, results, reviews, sessions
+from reviewer_proxy.store.tables import facts, labels, results, reviews, sessions
 
 _IDS_PER_QUERY = 500
 # Built once, since every new session runs it. A held call has done nothing to its session yet.
@@ -26,7 +27,7 @@ _CONTENTS = sa.union_all(
     sa.select(sa.literal("revision"), sessions.c.revision, sa.null()).where(
         sessions.c.id == _NAMED
     ),
-    sa.select(sa.literal("allowance"), sa.null(), sa.func.max(allowances.c.until)),
+    sa.select(sa.literal("allowance"), sa.null(), LAST_DEADLINE.scalar_subquery()),
 )
 _SOME = sa.bindparam("ids", type_=sa.Text, expanding=True)
 _REVIEWS = sa.select(reviews.c.document).where(reviews.c.id.in_(_SOME))
@@ -93,7 +94,7 @@ def record_of(connection: sa.Connection, review_id: str) -> Record:
 def records_named(connection: sa.Connection, ids: Sequence[str]) -> list[Record]:
     """For a few hundred at most. The oldest comes first."""
     rows = connection.execute(sa.select(reviews).where(reviews.c.id.in_(ids)).order_by("id"))
-    found = {r.id: Record(read_review(r.document), [], [], r.messages, r.tools) for r in rows}
+    found = {r.id: Record(_with_links(r), [], [], r.messages, r.tools) for r in rows}
     for result in map(_read_result, _documents(connection, _RESULTS, set(found))):
         found[result.review_id].results.append(result)
     for label in labels_of(connection, *found):
@@ -127,6 +128,11 @@ def label_row(label: Label) -> dict[str, Any]:
         "note": mask_text(label.note),
         "created_at": time.time(),
     }
+
+
+def _with_links(row: sa.Row[*tuple[Any, ...]]) -> Review:
+    links = {name: getattr(row, name) for name in ("retry_of", "duplicate_of", "unchanged")}
+    return msgspec.structs.replace(read_review(row.document), **links)
 
 
 def _with_unknown_results(record: Record) -> Record:

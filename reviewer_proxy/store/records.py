@@ -14,12 +14,12 @@ from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.domain.credentials import mask, mask_text
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.record import Label, Result, Review
+from reviewer_proxy.domain.record import Label, Result, Review, new_id
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.activity import Sums
+from reviewer_proxy.store.approvals import last_deadline
 from reviewer_proxy.store.company import Company
 from reviewer_proxy.store.database import PATIENCE_SECONDS, open_database
-from reviewer_proxy.store.decisions import last_allowance_ends
 from reviewer_proxy.store.documents import review_row
 from reviewer_proxy.store.reading import Known, News, label_row, local_key, news_of
 from reviewer_proxy.store.shelf import Shelf
@@ -40,7 +40,7 @@ class Store:
         with self.engine.connect() as connection:
             self.secret = local_key(connection)
             #: Until then some allowance may be unused. Other processes' are learned of in a second.
-            self.allowed_until = last_allowance_ends(connection)
+            self.allowed_until = last_deadline(connection)
         self._company = Company(settings)
         self._writer = Writer(self.engine)
         # Its own threads, so that no agent waits behind an operator's export.
@@ -69,6 +69,9 @@ class Store:
             document = mask(document)
         row = {"review_id": result.review_id, "position": result.position, "document": document}
         self._writer.add(tables.results, row, session)
+
+    def add_linkable(self, review_id: str) -> None:
+        self._writer.add(tables.linkable, {"id": new_id(), "review_id": review_id})
 
     def add_label(self, label: Label) -> None:
         self._writer.add(tables.labels, label_row(label))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from reviewer_proxy.domain.figures import Report, Tally, report
 from reviewer_proxy.domain.record import Source, first_id_at
 from reviewer_proxy.domain.reviewer import Mode
-from reviewer_proxy.store.activity import DAY, turns_by_mode
+from reviewer_proxy.store.activity import DAY, HOUR, turns_by_mode
 from reviewer_proxy.store.tables import labels, reviews
 
 _first, _retry = reviews.alias("first"), reviews.alias("retry")
@@ -62,9 +62,11 @@ def read_tallies(connection: sa.Connection, sources: Sequence[Source], since: fl
     return tallies
 
 
-def read_reports(connection: sa.Connection) -> list[Report]:
-    tallies = read_tallies(connection, get_args(Source))
-    turns = turns_by_mode(connection, DAY, 0)
+def read_reports(connection: sa.Connection, since: float = 0) -> list[Report]:
+    """`since` goes back to the start of its hour, and may be at most a week ago."""
+    since = since // HOUR * HOUR
+    tallies = read_tallies(connection, get_args(Source), since)
+    turns = turns_by_mode(connection, HOUR if since else DAY, since)
     for mode in turns:
         tallies.setdefault(("human", mode), {})  # Shows a coverage of 0 before the first label.
     return [

@@ -22,9 +22,9 @@ TROUBLED = sa.text("(first_rejected OR decision <> 'approve')")
 metadata = sa.MetaData()
 
 
-def _partial(name: str, column: str, where: sa.TextClause | None = None) -> sa.Index:
+def _partial(name: str, column: str, where: sa.TextClause | None = None, **more: Any) -> sa.Index:
     where = sa.text(f'"{column}" IS NOT NULL') if where is None else where
-    return sa.Index(name, column, sqlite_where=where, postgresql_where=where)
+    return sa.Index(name, column, sqlite_where=where, postgresql_where=where, **more)
 
 
 def _key(name: str, kind: Any = Text, **more: Any) -> sa.Column[Any]:
@@ -36,7 +36,8 @@ def _required(name: str, kind: Any = Text, **more: Any) -> sa.Column[Any]:
 
 
 # The columns are what queries need. `document` holds the whole review as JSON, and comes last
-# because SQLite reads through it to reach what follows.
+# because SQLite reads through it to reach what follows. Links can be made later, so `retry_of`,
+# `duplicate_of` and `unchanged` outrank the document.
 reviews = sa.Table(
     "reviews",
     metadata,
@@ -44,6 +45,8 @@ reviews = sa.Table(
     sa.Column("session", Text),
     sa.Column("user", Text),
     sa.Column("retry_of", Text),
+    sa.Column("duplicate_of", Text),
+    _required("lone", sa.Boolean, server_default=sa.false()),
     _required("mode"),
     sa.Column("decision", Text),
     sa.Column("choice", sa.Integer),
@@ -137,27 +140,36 @@ claims = sa.Table(
     "claims", metadata, _key("key"), _required("holder"), _required("until", sa.Float)
 )
 
-holds = sa.Table(
-    "holds",
+# Held calls, and blocked ones that a person has allowed.
+approvals = sa.Table(
+    "approvals",
     metadata,
-    _key("review_id"),
+    _key("id"),
+    _required("digest", index=True),
+    _required("review_id", index=True),
     _required("candidate", sa.Integer),
     _required("question"),
-    _required("until", sa.Float, index=True),
     _required("state"),
     _required("author"),
     _required("note"),
+    _required("until", sa.Float),
+    _required("overrides", sa.Boolean),
+    sa.Column("used_by", Text),
+    sa.Column("ended_at", sa.Float),
+    _partial("approvals_open", "digest", sa.text("ended_at IS NULL"), unique=True),
 )
 
-allowances = sa.Table(
-    "allowances",
+# Tells other processes of the recent reviews that a later one may belong with. `id` gives the time.
+linkable = sa.Table("linkable", metadata, _key("id"), _required("review_id"))
+
+# `digest` is that of the console's cookie, and `key` that of the key that it stands in for.
+sign_ins = sa.Table(
+    "sign_ins",
     metadata,
-    _key("seal"),
-    _required("review_id", index=True),
-    _required("candidate", sa.Integer),
-    _required("until", sa.Float, index=True),
-    _required("author"),
-    sa.Column("used_by", Text),
+    _key("digest"),
+    _required("key"),
+    _required("name"),
+    _required("until", sa.Float),
 )
 
 audit = sa.Table(
@@ -237,4 +249,4 @@ changes = sa.Table(
 wiki = sa.Table("wiki", metadata, _key("number", sa.Integer), _required("page"), _required("key"))
 
 #: Those whose rows belong to a review, and go with it.
-OF_A_REVIEW = (results, labels, holds, allowances, items, annotations)
+OF_A_REVIEW = (results, labels, approvals, items, annotations)

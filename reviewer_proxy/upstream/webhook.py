@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 import structlog
 
-from reviewer_proxy.domain.people import Hold
+from reviewer_proxy.domain.people import ApprovalRequest
 from reviewer_proxy.domain.record import Review
 
 _PAUSES = (0, 1, 4)
@@ -20,7 +20,7 @@ class Webhook(msgspec.Struct, frozen=True):
     tenant: str
     admin_url: str
 
-    async def announce(self, review: Review, hold: Hold) -> None:
+    async def announce(self, review: Review, hold: ApprovalRequest) -> None:
         page = f"{self.admin_url}/console/reviews/{review.id}"
         # Chat services show `text`, and would take the marks in an agent's words for their own.
         tool = html.escape(" ".join(review.tool.replace("`", "'").split()), quote=False)

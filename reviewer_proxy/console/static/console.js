@@ -71,7 +71,15 @@ one("[data-back]")?.addEventListener("click", (event) => {
   history.back();
 });
 
-if (one("[data-refresh]")) setTimeout(() => location.reload(), 3000);
+for (const { dataset } of all("[data-refresh]")) setTimeout(() => location.reload(), dataset.refresh * 1000);
+
+// The second click of a double click must not send a form again.
+let sentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.timeStamp - sentAt < 1500) event.preventDefault();
+  else sentAt = event.timeStamp;
+});
 
 // A sign-in link carries its key after the #, which no server or log ever sees.
 if (one("[name=key]") && location.hash.startsWith("#rpk_")) {
