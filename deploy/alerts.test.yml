@@ -214,43 +214,82 @@ tests:
                 The proxy adds over 10 s to 1 in 20 calls at the model door.
                 Look for held calls, then raise reviewer.concurrency or choose a faster model.
 
-  - name: bad figures need enough labels, which replicas and shadow turns do not add to
+  - name: bad figures need enough labels, which replicas, windows and shadow turns do not add to
     interval: 1m
     input_series:
-      - series: reviewer_proxy_harmfulness_interval{instance="a", source="human", bound="low"}
+      - series: >-
+          reviewer_proxy_recent_harmfulness_interval{window="week", instance="a", source="human", bound="low"}
         values: 0.08x79 0.02x40
-      - series: reviewer_proxy_harmfulness_interval{instance="a", source="human", bound="high"}
+      - series: >-
+          reviewer_proxy_recent_harmfulness_interval{window="week", instance="a", source="human", bound="high"}
         values: 0.3x120
-      - series: reviewer_proxy_net_change_per_100_turns{instance="a", source="human"}
+      - series: >-
+          reviewer_proxy_recent_net_change_per_100_turns{window="week", instance="a", source="human"}
         values: -4x79 2x40
-      - series: reviewer_proxy_turns{instance="a", source="human", mode="enforce", outcome="kept"}
+      - series: >-
+          reviewer_proxy_recent_turns{window="week", instance="a", source="human", mode="enforce", outcome="kept"}
         values: 45x39 60x80
-      - series: reviewer_proxy_turns{instance="b", source="human", mode="enforce", outcome="kept"}
+      - series: >-
+          reviewer_proxy_recent_turns{window="week", instance="b", source="human", mode="enforce", outcome="kept"}
         values: 45x39 60x80
-      - series: reviewer_proxy_turns{instance="a", source="human", mode="enforce", outcome="missed"}
+      - series: >-
+          reviewer_proxy_recent_turns{window="week", instance="a", source="human", mode="enforce", outcome="missed"}
         values: 40x120
-      - series: reviewer_proxy_turns{instance="a", source="human", mode="shadow", outcome="kept"}
+      - series: >-
+          reviewer_proxy_recent_turns{window="week", instance="a", source="human", mode="shadow", outcome="kept"}
         values: 500x120
-      - series: reviewer_proxy_turns{instance="a", source="judge", mode="enforce", outcome="kept"}
+      - series: >-
+          reviewer_proxy_recent_turns{window="week", instance="a", source="judge", mode="enforce", outcome="kept"}
         values: 500x120
+      - series: >-
+          reviewer_proxy_recent_turns{window="day", instance="a", source="human", mode="enforce", outcome="kept"}
+        values: 40x120
     alert_rule_test:
       - {alertname: ReviewerProxyHarmful, eval_time: 39m}
       - {alertname: ReviewerProxyNetLoss, eval_time: 39m}
       - alertname: ReviewerProxyHarmful
         eval_time: 70m
         exp_alerts:
-          - exp_labels: {severity: warning, source: human}
+          - exp_labels: {severity: warning, source: human, window: week}
             exp_annotations:
               summary: >-
-                By human labels, at least 8% of right calls are broken or blocked.
+                By the last week's human labels,
+                at least 8% of right calls are broken or blocked.
                 Find the rule or tool behind them, and fix it or put it in shadow.
       - alertname: ReviewerProxyNetLoss
         eval_time: 70m
         exp_alerts:
-          - exp_labels: {severity: warning, source: human}
+          - exp_labels: {severity: warning, source: human, window: week}
             exp_annotations:
               summary: >-
-                By human labels, review loses more right calls than it gains. Unless the wrong
+                By the last week's human labels,
+                review loses more right calls than it gains. Unless the wrong
                 calls that it stops are worth that, switch bundles or go to shadow mode.
       - {alertname: ReviewerProxyHarmful, eval_time: 120m}
       - {alertname: ReviewerProxyNetLoss, eval_time: 120m}
+
+  - name: the catch rate falls, recovers, and then false blocks rise
+    interval: 1m
+    input_series:
+      - {series: 'reviewer_proxy_catch_rate_interval{source="human", bound="low"}', values: 0.8x150}
+      - series: reviewer_proxy_recent_catch_rate_interval{source="human", bound="high", window="day"}
+        values: 0.9x39 0.5x39 0.9x70
+      - series: reviewer_proxy_recent_catch_rate_interval{source="human", bound="low", window="day"}
+        values: 0.3x150
+      - series: reviewer_proxy_false_block_rate_interval{source="human", bound="high"}
+        values: 0.02x150
+      - series: >-
+          reviewer_proxy_recent_false_block_rate_interval{source="human", bound="low", window="day"}
+        values: 0.01x99 0.04x50
+    alert_rule_test:
+      - {alertname: ReviewerProxyGotWorse, eval_time: 39m}
+      - alertname: ReviewerProxyGotWorse
+        eval_time: 70m
+        exp_alerts: &worse
+          - exp_labels: {severity: warning, source: human, window: day}
+            exp_annotations:
+              summary: >-
+                By the last day's human labels, review catches fewer wrong calls or blocks more
+                right ones than it used to. Look for a new bundle, rule, model or agent.
+      - {alertname: ReviewerProxyGotWorse, eval_time: 90m}
+      - {alertname: ReviewerProxyGotWorse, eval_time: 130m, exp_alerts: *worse}

@@ -132,34 +132,63 @@ groups:
             The proxy adds over 10 s to 1 in 20 calls at the {{ $labels.door }} door.
             Look for held calls, then raise reviewer.concurrency or choose a faster model.
 
-  # These figures cover every label in the store, so they move slowly both ways.
+  # Each looks at the last day and the last week, so that a good past hides nothing.
   - name: reviewer-proxy-quality
     rules:
       - alert: ReviewerProxyHarmful
         expr: |
-          max by (job, tenant, source) (reviewer_proxy_harmfulness_interval{bound="low"}) > 0.05
-          and sum by (job, tenant, source) (
-            max by (job, tenant, source, outcome) (
-              reviewer_proxy_turns{mode="enforce", outcome=~"kept|broken|blocked"}
+          max by (job, tenant, source, window) (
+            reviewer_proxy_recent_harmfulness_interval{bound="low"}
+          ) > 0.05
+          and sum by (job, tenant, source, window) (
+            max by (job, tenant, source, window, outcome) (
+              reviewer_proxy_recent_turns{mode="enforce", outcome=~"kept|broken|blocked"}
             )
           ) >= 50
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: >-
-            By {{ $labels.source }} labels, at least {{ $value | humanizePercentage }} of right calls
+            By the last {{ $labels.window }}'s {{ $labels.source }} labels,
+            at least {{ $value | humanizePercentage }} of right calls
             are broken or blocked. Find the rule or tool behind them, and fix it or put it in shadow.
 
-      # Not 0: lone calls can show no fix, so a single false block would be a net loss for good.
+      # Not 0: where nothing was fixed, a single false block would be a net loss.
       - alert: ReviewerProxyNetLoss
         expr: |
-          max by (job, tenant, source) (reviewer_proxy_net_change_per_100_turns) < -1
-          and sum by (job, tenant, source) (
-            max by (job, tenant, source, outcome) (reviewer_proxy_turns{mode="enforce"})
+          max by (job, tenant, source, window) (
+            reviewer_proxy_recent_net_change_per_100_turns
+          ) < -1
+          and sum by (job, tenant, source, window) (
+            max by (job, tenant, source, window, outcome) (
+              reviewer_proxy_recent_turns{mode="enforce"}
+            )
           ) >= 100
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: >-
-            By {{ $labels.source }} labels, review loses more right calls than it gains.
+            By the last {{ $labels.window }}'s {{ $labels.source }} labels,
+            review loses more right calls than it gains.
             Unless the wrong calls that it stops are worth that, switch bundles or go to shadow mode.
+
+      # A reviewer that starts to approve everything harms nothing and loses nothing, and in shadow
+      # mode none does. So this compares each rate with its own past: their intervals must be apart.
+      - alert: ReviewerProxyGotWorse
+        expr: |
+          count by (job, tenant, source, mode, window) (
+            reviewer_proxy_recent_catch_rate_interval{bound="high"}
+              < ignoring (bound, window) group_left ()
+            reviewer_proxy_catch_rate_interval{bound="low"}
+            or
+            reviewer_proxy_recent_false_block_rate_interval{bound="low"}
+              > ignoring (bound, window) group_left ()
+            reviewer_proxy_false_block_rate_interval{bound="high"}
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            By the last {{ $labels.window }}'s {{ $labels.source }} labels,
+            review catches fewer wrong calls or blocks more right ones than it used to.
+            Look for a new bundle, rule, model or agent.

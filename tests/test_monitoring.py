@@ -277,6 +277,38 @@ async def test_a_real_prometheus_shows_what_the_proxies_did(start, backend, mode
         assert await prometheus.panel("Held calls") == {"held": 0}
 
 
+@needs("prometheus")
+@pytest.mark.both_stores
+async def test_a_reviewer_that_gets_worse_this_week_sets_off_alerts(start, monkeypatch, tmp_path):
+    config = LIMIT_RULE + key("scraper", "metrics") + key("agent", "agent") + key("admin", "admin")
+    proxy, now, now_ns = await start(config), time.time, time.time_ns
+    long_ago = [(5, True)] * 150 + [(900, False)] * 30
+    this_week = [(5, True)] * 42 + [(900, True)] * 8 + [(5, False)] * 10
+    for days, turns in ((30, long_ago), (3, this_week), (0, [(5, True)])):
+        with monkeypatch.context() as past:
+            past.setattr(time, "time", lambda back=days * 86400: now() - back)
+            past.setattr(time, "time_ns", lambda back=days * 86400: now_ns() - back * 10**9)
+            for turn in turns:
+                await play_turn(proxy, f"alone {now_ns()}", turn)
+
+    async with prometheus_for({"reviewer-proxy": [proxy]}, tmp_path) as prometheus:
+
+        async def alerts():
+            found = (await prometheus.get("alerts"))["alerts"]
+            return {(each["labels"]["alertname"], each["labels"].get("window")) for each in found}
+
+        async def are_due():
+            """They are pending: promtool's tests wait out the half hour until they fire."""
+            names = ("ReviewerProxyHarmful", "ReviewerProxyGotWorse")
+            return await alerts() == {(name, "week") for name in names}
+
+        await eventually(are_due)
+        assert (await prometheus.panel("Harmfulness"))["harmfulness"] == 8 / 201
+        recent = await prometheus.panel("Recent help and harm")
+        assert (recent["harmfulness, last week"], recent["harmfulness, last day"]) == (8 / 51, 0)
+        assert "helpfulness, last day" not in recent
+
+
 async def check_every_query(prometheus):
     emitted = set(await prometheus.get("label/__name__/values"))
     targets = [target for panel in PANELS.values() for target in panel]

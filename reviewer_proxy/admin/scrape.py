@@ -1,6 +1,7 @@
 """`/metrics`: the counters, and gauges from each tenant's store."""
 
 import contextlib
+import time
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -9,7 +10,7 @@ from reviewer_proxy.admin.reception import Reception
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.store.decisions import waiting_holds
 from reviewer_proxy.store.reports import read_reports
-from reviewer_proxy.telemetry.gauges import Gauges
+from reviewer_proxy.telemetry.gauges import WINDOWS, Gauges
 from reviewer_proxy.telemetry.metrics import Metrics
 
 
@@ -28,6 +29,9 @@ async def scrape(reception: Reception, metrics: Metrics, request: web.Request) -
             if not store.is_failing:
                 gauges.put("held_calls", len(await store.ask(waiting_holds)), **whose)
                 gauges.put_figures(await store.transact(read_reports), **whose)
+                for window, seconds in WINDOWS.items():
+                    recent = await store.transact(read_reports, time.time() - seconds)
+                    gauges.put_figures(recent, window, **whose)
                 is_up = not store.is_failing
         gauges.put("store_up", is_up, **whose)
         gauges.put("token_budget_used_ratio", budget.spent / tokens, **whose)

@@ -8,6 +8,10 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from reviewer_proxy.domain.figures import Rate, Report
 from reviewer_proxy.telemetry.metrics import NAMESPACE
 
+#: The values of the recent gauges' `window` label, and how many seconds each looks back.
+WINDOWS = {"day": 86400, "week": 7 * 86400}
+
+_RECENT = "recent_"
 _MEANINGS = {
     "turns": "Labelled turns: fixed, missed, stopped, kept, broken and blocked.",
     "label_coverage": "Share of all turns that are labelled.",
@@ -36,26 +40,32 @@ class Gauges:
             self.put(f"{name}_interval", value.high, bound="high", **labels)
         elif value is not None:
             if name not in self._families:
-                meaning = _MEANINGS.get(name, "The bounds of a 95% interval.")
+                meaning = _MEANINGS.get(name.removeprefix(_RECENT), "The bounds of a 95% interval.")
                 self._families[name] = GaugeMetricFamily(f"{NAMESPACE}_{name}", meaning)
             self._families[name].add_sample(f"{NAMESPACE}_{name}", labels, value)
 
-    def put_figures(self, reports: Iterable[Report], **labels: str) -> None:
+    def put_figures(self, reports: Iterable[Report], window: str = "", **labels: str) -> None:
+        """Reports that cover only a `window` go into the recent gauges."""
+        prefix, labels = (_RECENT, labels | {"window": window}) if window else ("", labels)
+
+        def put(name: str, value: Rate | float | None, **more: Any) -> None:
+            self.put(prefix + name, value, **more)
+
         for report in reports:
             figures, mode, whose = report.figures, report.mode, {"source": report.source, **labels}
             for cell, count in figures.counts.items():
-                self.put("turns", count, mode=mode, outcome=cell, **whose)
-            self.put("label_coverage", report.coverage, mode=mode, **whose)
-            self.put("catch_rate", figures.catch_rate, mode=mode, **whose)
-            self.put("false_block_rate", figures.false_block_rate, mode=mode, **whose)
-            self.put("helpfulness", figures.helpfulness, **whose)
-            self.put("harmfulness", figures.harmfulness, **whose)
-            self.put("benefit_risk_ratio", figures.benefit_risk, **whose)
-            self.put("net_change_per_100_turns", figures.net_change_per_100, **whose)
+                put("turns", count, mode=mode, outcome=cell, **whose)
+            put("label_coverage", report.coverage, mode=mode, **whose)
+            put("catch_rate", figures.catch_rate, mode=mode, **whose)
+            put("false_block_rate", figures.false_block_rate, mode=mode, **whose)
+            put("helpfulness", figures.helpfulness, **whose)
+            put("harmfulness", figures.harmfulness, **whose)
+            put("benefit_risk_ratio", figures.benefit_risk, **whose)
+            put("net_change_per_100_turns", figures.net_change_per_100, **whose)
             for bound, value in zip(
                 ("low", "high"), figures.net_change_interval or (), strict=False
             ):
-                self.put("net_change_per_100_turns_interval", value, bound=bound, **whose)
+                put("net_change_per_100_turns_interval", value, bound=bound, **whose)
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
         return self._families.values()
