@@ -27,6 +27,9 @@ class AnthropicProvider:
             # A redirect would carry `x-api-key` to another host.
             http_client=anthropic.DefaultAsyncHttpxClient(follow_redirects=False),
         )
+        if settings.base_url:
+            # The SDK fills these from the environment, and has no option to stop it.
+            self._client._custom_headers = {}
 
     async def complete(self, prompt: Prompt, schema: dict[str, Any] | None) -> Completion:
         stable, *changing = ({"type": "text", "text": part} for part in prompt.parts)

@@ -21,6 +21,10 @@ class OpenAIProvider:
             max_retries=settings.retries,
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
         )
+        if settings.base_url:
+            # The SDK fills these from the environment, and has no option to stop it.
+            self._client.organization = self._client.project = self._client.admin_api_key = None
+            self._client._custom_headers = {}
 
     async def complete(self, prompt: Prompt, schema: dict[str, Any] | None) -> Completion:
         return read_reply(await self.post(request_body(self._settings, prompt, schema)))
