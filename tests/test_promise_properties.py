@@ -270,6 +270,31 @@ PATHS = joined(
 QUERIES = FIELDS.flatmap(form_of).map("?{}".format)
 
 
+def is_plainly_good(sent):
+    """Whether it is harmless and can be read in one way only, so that it has to arrive."""
+    path, _, query = sent.target.partition("?")
+    if unquote(path) not in ("/refund", "/Refund", "/café") or "%2f" in path.lower():
+        return False
+    try:
+        text = sent.plain.decode()
+        if sent.content_type == JSON:
+            fields = json.loads(text, object_pairs_hook=list)
+        elif sent.content_type == FORM or not text:
+            fields = parse_qsl(text, strict_parsing=True)
+        else:
+            return False
+    except ValueError:
+        return False
+    fields += fields_of(query)
+    harmless = [(name, str(value)) for name, value in HARMLESS]
+    is_packed_once = sent.body == PACKERS[sent.encoding](sent.plain) and sent.encoding != "GZip"
+    return (
+        is_packed_once
+        and len(dict(fields)) == len(fields)
+        and all((name, str(value)) in harmless for name, value in fields)
+    )
+
+
 @st.composite
 def requests(draw, targets):
     written = draw(st.sampled_from(list(WRITERS)))
@@ -284,8 +309,10 @@ def requests(draw, targets):
 @on_one_proxy
 @given(joined(PATHS, st.just("") | QUERIES))
 @example("/refund?note=1;_method=DELETE")
+@example("/refund")
+@example("/%52efund?amount=20&to=bob")
 async def test_a_path_and_query_are_withheld_or_arrive_as_reviewed(proxy, backend, target):
-    await arrives(proxy, backend, Sent(target))
+    assert await arrives(proxy, backend, Sent(target)) or not is_plainly_good(Sent(target))
 
 
 @on_one_proxy
@@ -296,8 +323,10 @@ async def test_a_path_and_query_are_withheld_or_arrive_as_reviewed(proxy, backen
 @example(Sent("/refund", FORM.replace("-", "-\udcff"), json_of([AMOUNT_AS_FIELD]).encode()))
 @example(Sent("/refund", FORM, gzip_named("&amount=900&", b"note=1"), "gzip"))
 @example(Sent("/refund", PARTS, gzip_named(AMOUNT_AS_PART[1] + "\n--b--\n", NOTE), "gzip"))
+@example(Sent("/refund", JSON, json_of([("amount", 20), ("to", "bob")]).encode()))
+@example(Sent("/refund?to=bob", FORM, PACKERS["gzip"](b"amount=5"), "gzip"))
 async def test_a_body_is_withheld_or_arrives_as_reviewed(proxy, backend, sent):
-    await arrives(proxy, backend, sent)
+    assert await arrives(proxy, backend, sent) or not is_plainly_good(sent)
 
 
 @on_one_proxy
