@@ -29,7 +29,6 @@ from reviewer_proxy.domain.catalogue import NO_CATALOGUE
 from reviewer_proxy.domain.errors import BadInput, SetupError, TooLarge
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.wire import bodies, chat, mcp, paths, sse, styles, transcripts
-from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.http_call import HttpRequest, read_call
 from reviewer_proxy.wire.http_request import prepare
 from reviewer_proxy.wire.models.chat_stream import ChatStream
@@ -399,7 +398,7 @@ REVIEW = {
 
 
 def read_review(data):
-    body = decode(data, chat.ReviewBody)
+    body = chat.ReviewBody.read(data)
     return [each.as_draft() for each in body.proposed()], body.transcript(), body.catalogue()
 
 

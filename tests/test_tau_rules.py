@@ -56,6 +56,13 @@ def send_back(method):
 
 
 CANCEL_ORDER = call("cancel_pending_order", order_id="#1", reason="no longer needed")
+
+
+async def test_a_write_that_answered_with_an_error_can_be_corrected(check):
+    refused = exchange(CANCEL_ORDER, "Error: invalid reason")
+    await check(shop() + refused, CANCEL_ORDER, None)
+
+
 REFUND = {"transaction_type": "refund", "amount": 30, "payment_method_id": "gift_card_1"}
 REFUNDED = exchange(call("cancel_pending_order", order_id="#2"), order(payment_history=[REFUND]))
 REPAY = call("modify_pending_order_payment", order_id="#1", payment_method_id="gift_card_1")

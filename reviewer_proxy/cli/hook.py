@@ -9,26 +9,31 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 from reviewer_proxy.wire import hooks
+from reviewer_proxy.wire.keys import fold
 
 
 def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -> None:
+    event = ""
     try:
         signal.signal(signal.SIGALRM, _give_up)
         signal.setitimer(signal.ITIMER_REAL, timeout)
+        given = sys.stdin.buffer.read()
+        payload = given.decode(json.detect_encoding(given)).encode()  # PowerShell writes UTF-16.
+        event = hooks.event_in(payload)
         url = url or _url_in(config)
-        answer = _ask(agent, url, sys.stdin.buffer.read(), timeout)
+        reason = None if hooks.is_over(event) else _ask(agent, url, payload, timeout)
     except Exception as error:  # A hook that crashes lets the tool run.
         reason = (
             f"The call could not be reviewed and did not run: reviewer-proxy at {url or config} "
             f"gave no verdict ({error}). Ask the user to check that it is running."
         )
-        answer = hooks.objection(agent, reason)
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
-    print(json.dumps(answer))
+    print(
+        json.dumps(hooks.NO_OBJECTION if reason is None else hooks.objection(agent, reason, event))
+    )
 
 
 def _give_up(*_: object) -> None:
@@ -45,8 +50,9 @@ def _url_in(config: Path | None) -> str:
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.get('port', 8400)}"
 
 
-def _ask(agent: str, url: str, payload: bytes, timeout: float) -> Any:
-    path = json.loads(payload).get("transcript_path")
+def _ask(agent: str, url: str, payload: bytes, timeout: float) -> str | None:
+    """The reason for a denial, or None."""
+    path = {fold(key): value for key, value in json.loads(payload).items()}.get("transcriptpath")
     transcript = hooks.read_tail(path) if isinstance(path, str) else b""
     parts = urlsplit(url)
     kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
@@ -60,7 +66,4 @@ def _ask(agent: str, url: str, payload: bytes, timeout: float) -> Any:
         raise ValueError(f"HTTP {response.status}")
     answer = json.load(response)
     # Whatever answers at that address, it can only object or not.
-    if answer == hooks.NO_OBJECTION:
-        return answer
-    reason = answer.get("reason") or answer["hookSpecificOutput"]["permissionDecisionReason"]
-    return hooks.objection(agent, str(reason))
+    return None if answer == hooks.NO_OBJECTION else hooks.reason_in(answer)

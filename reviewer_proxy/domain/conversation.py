@@ -14,7 +14,10 @@ from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.domain.verdict import Verdict
 
 
-class Function(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+# These two refuse other keys, which may hold arguments, so that a slower reader takes over.
+class Function(
+    msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True
+):
     name: str
     arguments: str | dict[str, Any] | None = None
     namespace: str | None = None
@@ -25,10 +28,14 @@ class Function(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
         return Call.parse(self.name, text, self.namespace or "")
 
 
-class ToolCall(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+class ToolCall(
+    msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True
+):
     id: str | None = None
     function: Function | None = None
     custom: dict[str, Any] | None = None
+    type: str | None = None
+    index: int | None = None
 
     def as_call(self) -> Call | None:
         if self.custom:
@@ -51,10 +58,12 @@ class Message(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     function_call: Function | None = None
     #: Of a result, where the API that it came through can say so.
     is_error: bool | None = None
+    #: Of a result: its API's word for how the call stands, or an HTTP status.
+    status: Any = None
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome.of_message(self.text, bool(self.is_error))
+        return Outcome.of_message(self.text, bool(self.is_error), self.status)
 
     @property
     def is_all_text(self) -> bool:
@@ -137,7 +146,7 @@ class Transcript(msgspec.Struct, frozen=True, dict=True):
                 return
             for call in reversed(message.tool_calls or ()):
                 if (answers := results.get(call.id)) and (made := call.as_call()):
-                    yield Step(made, answers.pop(0).outcome)
+                    yield Step(made, answers.pop(0).outcome.told_of(made))
 
 
 NO_TRANSCRIPT = Transcript()

@@ -10,7 +10,7 @@ from aiohttp import web
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.outcome import NOT_SENT, Outcome
-from reviewer_proxy.doors.requests import find_backend, read_json
+from reviewer_proxy.doors.requests import find_backend, read_plain_bytes
 from reviewer_proxy.doors.responses import answer, json_response, rejection
 from reviewer_proxy.doors.review_api import propose
 from reviewer_proxy.flows.execute import Executor, Release
@@ -31,7 +31,7 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         return [web.post("/v1/execute", self.execute)]
 
     async def execute(self, request: web.Request) -> web.Response:
-        body = await read_json(request, ReviewBody)
+        body = ReviewBody.read(await read_plain_bytes(request))
         if not body.backend and len(self.backends) != 1:
             raise BadInput(f"say in `backend` where to run it: {', '.join(self.backends) or '?'}")
         backend = find_backend(request, self.backends, body.backend or next(iter(self.backends)))
@@ -52,6 +52,7 @@ class ExecuteApi(msgspec.Struct, frozen=True):
                 for draft, calls in zip(named.drafts, prepared, strict=True)
             ),
         )
+        ids = [[call.id for call in candidate.calls] for candidate in body.proposed()]
         results = []
 
         async def send(release: Release) -> Outcome:
@@ -59,7 +60,7 @@ class ExecuteApi(msgspec.Struct, frozen=True):
             outcome, result = await _run(backend, call, outgoing, release.review_id, limit)
             if receipt := release.watch.text_for(outcome):
                 result["receipt"] = receipt
-            call_id = body.proposed()[release.draft].calls[release.position].id
+            call_id = ids[release.draft][release.position]
             results.append({"tool_call_id": call_id, "name": call.name} | result)
             return outcome
 

@@ -5,6 +5,7 @@ These agents run the tool if a hook fails, so every failure here is answered as 
 
 import asyncio
 import os
+import re
 import time
 from pathlib import Path
 
@@ -26,24 +27,27 @@ from reviewer_proxy.doors.requests import (
 from reviewer_proxy.doors.responses import json_response
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.proposal import Proposal
-from reviewer_proxy.knowledge.feedback import unavailable
+from reviewer_proxy.knowledge.feedback import in_place_of_a_result, unavailable
 from reviewer_proxy.upstream.backends import REVIEW_ID_HEADER
 from reviewer_proxy.wire import hooks
 from reviewer_proxy.wire.decoding import decode
+from reviewer_proxy.wire.keys import ARGUMENTS
+from reviewer_proxy.wire.tool_calls import (
+    NAMES,
+    WRAPPERS,
+    AnyCall,
+    Fields,
+    sounds_like_arguments,
+    unread_arguments,
+)
 from reviewer_proxy.wire.transcripts import read_transcript
 
 ROUTE = f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}"
 # A call is held no longer than this, or the agent would give up on its hook and run the tool.
 _PATIENCE_SECONDS = 45
-
-
-class _Event(msgspec.Struct):
-    hook_event_name: str = "PreToolUse"
-    tool_name: str = ""
-    tool_input: msgspec.Raw = msgspec.Raw(b"{}")
-    session_id: str | None = None
-    transcript_path: str | None = None
-    agent_id: str | None = None
+_EVENT = web.RequestKey("hook_event", str)
+# Events that come before a call, and so must name it. No name at all counts as one.
+_BEFORE_A_CALL = re.compile("|permissionrequest|(pre|before).*(tool|tooluse|call|execution)")
 
 
 class HookDoor(msgspec.Struct, frozen=True):
@@ -75,24 +79,26 @@ class HookDoor(msgspec.Struct, frozen=True):
         body = await read_bytes(request, request.client_max_size + hooks.LONGEST_TRANSCRIPT)
         received = time.perf_counter()
         payload, enclosed, written = body.partition(hooks.SEPARATOR)
-        event = decode(payload, _Event, "the hook's input")
-        if event.hook_event_name not in ("PreToolUse", "BeforeTool"):
+        event = request[_EVENT] = hooks.event_in(payload)
+        if hooks.is_over(event):
             return json_response(hooks.NO_OBJECTION)
-        if not event.tool_name:
-            raise BadInput("the hook's input has no tool_name")
-        if not enclosed and agent == "claude-code" and event.transcript_path:
-            written = await asyncio.to_thread(_read_own_transcript, event.transcript_path)
+        fields = Fields.read(payload, "the hook's input")
+        if not (calls := _pending_calls(event, fields)):
+            return json_response(hooks.NO_OBJECTION)
+        if not enclosed and agent == "claude-code" and (path := fields.text("transcriptpath")):
+            written = await asyncio.to_thread(_read_own_transcript, path)
 
-        named = event.session_id and session_id(f"{agent}:{event.session_id}")
+        given, is_own = fields.text("sessionid"), not fields.text("agentid")
+        named = given and session_id(f"{agent}:{given}")
         proposal = Proposal(
             door="hook",
             backend=agent,
-            drafts=(Draft((_call(event),)),),
+            drafts=(Draft(calls),),
             catalogue=NO_CATALOGUE,
             session=await join_session(request, self.adviser.sessions, named) if named else None,
             user=read_user(request),
             patience=_patience(request),
-            transcript=read_transcript(agent, written, own=not event.agent_id) if written else None,
+            transcript=read_transcript(agent, written, own=is_own) if written else None,
             received=received,
         )
         review = await self.adviser.advise(proposal)
@@ -100,13 +106,14 @@ class HookDoor(msgspec.Struct, frozen=True):
         if review.released is not None:
             await self.adviser.secure(review, proposal)
         elif review.verdict:
-            answer = hooks.objection(agent, review.verdict.feedback)
+            answer = hooks.objection(agent, in_place_of_a_result(calls[0], review.verdict), event)
         return json_response(answer, headers={REVIEW_ID_HEADER: review.id})
 
 
 def denial(request: web.Request, cause: str) -> web.Response:
     agent = SPELLINGS[request.match_info["agent"]]
-    return json_response(hooks.objection(agent, unavailable("", cause).feedback))
+    reason = unavailable("", cause).feedback
+    return json_response(hooks.objection(agent, reason, request.get(_EVENT, "")))
 
 
 def _patience(request: web.Request) -> float:
@@ -114,11 +121,20 @@ def _patience(request: web.Request) -> float:
     return max(1, int(given)) if given.isdecimal() and len(given) < 9 else _PATIENCE_SECONDS
 
 
-def _call(event: _Event) -> Call:
-    given = bytes(event.tool_input)
-    if given.startswith(b'"'):  # A tool that takes free text.
-        given = b'{"input":%s}' % given
-    return Call.parse(event.tool_name, given)
+def _pending_calls(event: str, fields: Fields) -> tuple[Call, ...]:
+    """Whatever the event is called: a new one may be all that stands before a call."""
+    listed = decode(fields.get("toolcalls", b"[]"), list[msgspec.Raw], "`tool_calls`")
+    nested = [key for key in ("tool", *sorted(WRAPPERS)) if fields.get(key, b"").startswith(b"{")]
+    calls = [AnyCall.read(each) for each in (*listed, *map(fields.pop, nested))]
+    is_named = not (NAMES - {"name"}).isdisjoint(fields)
+    if is_named or not ARGUMENTS.isdisjoint(fields):
+        calls.append(AnyCall.of(fields))
+        for key in fields.keys() - ARGUMENTS:
+            if sounds_like_arguments(key) and not calls[-1].arguments:
+                raise unread_arguments(key)
+    if not calls and _BEFORE_A_CALL.fullmatch(event):
+        raise BadInput("the hook's input has no tool_name")
+    return tuple(call.as_call() for call in calls)
 
 
 def _read_own_transcript(path: str) -> bytes:

@@ -65,9 +65,11 @@ class McpAnswer:
         return self._found
 
     def outcome(self) -> Outcome:
-        if found := self.response():
-            return self._outcome or self._inspector.outcome(found)
-        return NOT_SENT if 400 <= self._status < 500 else UNKNOWN
+        found, is_turned_away = self.response(), 400 <= self._status < 500
+        if not found:
+            return NOT_SENT if is_turned_away else UNKNOWN
+        outcome = self._outcome or self._inspector.outcome(found)
+        return outcome.given("none") if is_turned_away and "error" in found else outcome
 
     def _add_events(self, splitter: sse.Splitter, piece: bytes) -> bytes:
         events: list[bytes] = []

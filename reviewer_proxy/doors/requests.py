@@ -1,7 +1,6 @@
 """What every door reads from a request: its target, its body and its session."""
 
 import asyncio
-import codecs
 import re
 from collections.abc import Mapping
 from typing import TypeVar
@@ -108,7 +107,7 @@ async def read_plain_bytes(request: web.Request) -> bytes:
 
 async def read_json(request: web.Request, shape: type[_T], if_empty: bytes = b"") -> _T:
     data = await read_plain_bytes(request) or if_empty
-    return decode(data.removeprefix(codecs.BOM_UTF8), shape)
+    return decode(data, shape)
 
 
 async def read_session(request: web.Request, sessions: Sessions) -> Session | None:

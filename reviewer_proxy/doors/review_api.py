@@ -11,6 +11,7 @@ from reviewer_proxy.domain.record import Door
 from reviewer_proxy.doors.requests import (
     join_session,
     read_json,
+    read_plain_bytes,
     read_session,
     read_user,
     refuse_other_upstreams,
@@ -33,7 +34,7 @@ class ReviewApi(msgspec.Struct, frozen=True):
         return [web.post("/v1/review", self.review), web.put("/v1/sessions/{id}", self.supply)]
 
     async def review(self, request: web.Request) -> web.Response:
-        body = await read_json(request, ReviewBody)
+        body = ReviewBody.read(await read_plain_bytes(request))
         if body.backend and body.backend not in self.backends:
             raise BadInput("`backend` names none of the configured backends")
         if body.backend:

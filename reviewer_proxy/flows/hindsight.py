@@ -39,7 +39,7 @@ class Hindsight:
         self._notes: OrderedDict[Hashable, Note | None] = OrderedDict()
         #: The label that each released write gets if its backend refuses it.
         self._labels: OrderedDict[Hashable, Label] = OrderedDict()
-        adviser.reviewers.forgetters.append(self._notes.clear)
+        adviser.reviewers.forgetters += [self._notes.clear, self._labels.clear]
 
     @property
     def _monitor(self) -> Monitor:
@@ -76,7 +76,8 @@ class Hindsight:
             if is_fresh and not (session and session.uses_a_tool_door):  # That door labels it.
                 self._label(upstream, exchange, made, message.outcome)
             asked = made.function and (made.function.name, str(made.function.arguments))
-            key = upstream, agent, made.id, hash(asked), hash(message.text), message.is_error
+            answer = hash(message.text), message.is_error, str(message.status)
+            key = upstream, agent, made.id, hash(asked), answer
             if key not in self._notes:
                 pair = answers[max(0, index - 1) : index + 1]
                 _keep(self._notes, key, self._note(upstream, catalogue, pair, rewrite), _MOST_NOTES)

@@ -15,7 +15,7 @@ from reviewer_proxy.flows.execute import Executor, Release, Send
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.flows.watch import Watch
-from reviewer_proxy.knowledge.feedback import unavailable
+from reviewer_proxy.knowledge.feedback import in_place_of_a_result, unavailable
 from reviewer_proxy.review.schema import fits
 from reviewer_proxy.upstream.stdio import own_id
 from reviewer_proxy.wire import mcp
@@ -167,7 +167,7 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
     if review.released is not None or review.verdict is None:
         return mcp.error(message.id, mcp.INTERNAL_ERROR, "The call was cancelled and did not run.")
     details = {"id": review.id, "decision": review.verdict.decision}
-    return mcp.rejection(message, review.verdict.feedback, details)
+    return mcp.rejection(message, in_place_of_a_result(message.call, review.verdict), details)
 
 
 async def _catalogue(made: McpCall, enforced: bool) -> Catalogue:

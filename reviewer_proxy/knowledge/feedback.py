@@ -5,7 +5,8 @@ Feedback names arguments and never quotes the call, which would make a small mod
 
 from collections.abc import Iterable
 
-from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.outcome import not_run_mark
 from reviewer_proxy.domain.verdict import Verdict
 
 _LONGEST_PROBLEM = 1200
@@ -33,6 +34,11 @@ def unavailable(reviewer: str, cause: str) -> Verdict:
     problem = f"The call could not be reviewed and did not run: {cause}"
     advice = "This says nothing about the call itself. Try again shortly."
     return Verdict("unavailable", reviewer, feedback=feedback(problem, advice))
+
+
+def in_place_of_a_result(call: Call, verdict: Verdict) -> str:
+    """Where text is all that the agent keeps, its ending shows later that the call did not run."""
+    return f"{verdict.feedback} {not_run_mark(call.arguments)}"
 
 
 def denied_by_a_person(reason: str) -> str:

@@ -13,10 +13,10 @@ _RUNTIME = "[runtime]"
 
 def failure_receipt(call: Call, outcome: Outcome, tools: Sequence[str]) -> Receipt:
     status = f" with HTTP {outcome.status}" if outcome.status else ""
-    if outcome.state == "unknown":
-        advice = "This may pass. If it changes anything, check that it did not before you retry."
-    elif outcome.futile_seconds:
+    if outcome.is_refusal:
         advice = "The same call would fail again, so put the cause right first."
+    elif outcome.state == "unknown":
+        advice = "This may pass. If it changes anything, check that it did not before you retry."
     else:
         advice = "This may pass, so it can be tried again shortly."
     return _receipt("error", f"The call to `{call.name}` failed{status}", advice, tools)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from reviewer_proxy.config import model
+from reviewer_proxy.domain import caches
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
 from reviewer_proxy.domain.outcome import Outcome, Receipt, sounds_wrong
@@ -32,6 +33,7 @@ class Monitor:
         self._written = [(each, _compiled(each)) for each in written]
         self._mined = mined
         self._terms = lru_cache(maxsize=4096)(self._gather)
+        caches.HOLDERS.add(self)
         self.has_contracts = bool(mined) or any(each.expect for each in written)
 
     def checks(self, backend: str, call: Call, catalogue: Catalogue) -> bool:
@@ -51,7 +53,7 @@ class Monitor:
     ) -> Receipt | None:
         """`catalogues` are the one that describes the call, and that of the agent's own tools."""
         catalogue, own = catalogues
-        if 300 <= (outcome.status or 0) < 400:
+        if outcome.is_unfinished or 300 <= (outcome.status or 0) < 400:
             return None
         if outcome.state != "ok":
             return failure_receipt(call, outcome, self._recovery(backend, call, outcome, own, ()))

@@ -42,7 +42,7 @@ def _failed_in_transcript(call: Call, conversation: Conversation) -> bool:
     if call.method and conversation.observed:
         return False  # The proxy knows better: what it saw at this door is in the setbacks.
     for step in conversation.transcript.steps_backwards(since_user=True):
-        if not step.outcome.has_failed:
+        if not step.outcome.is_refusal:
             return False
         if step.call.name == call.name and step.call.arguments == call.arguments:
             return True

@@ -1,20 +1,23 @@
-"""The review API's requests, which are in Chat Completions form."""
+"""The review API's requests, which are in Chat Completions form or near it."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, UnsetType
 
-from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
-from reviewer_proxy.domain.conversation import Message, Transcript
-from reviewer_proxy.domain.conversation import ToolCall as PastCall
+from reviewer_proxy.domain.conversation import Transcript
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.domain.verbatim import Verbatim
-from reviewer_proxy.wire.decoding import decode
+from reviewer_proxy.wire.decoding import decode, members
+from reviewer_proxy.wire.keys import fold
+from reviewer_proxy.wire.past_calls import read_transcript as read_transcript
+from reviewer_proxy.wire.tool_calls import AnyCall
 
 MAX_CANDIDATES = 32
 MAX_CALLS = 128
@@ -22,58 +25,34 @@ MAX_CALLS = 128
 #: A tool's name, description and parameters.
 Definition = tuple[str, str | None, Any]
 
+_S = TypeVar("_S", bound=msgspec.Struct)
 _NULL = Raw(b"null")
 _LARGEST_CACHED_TOOLS = 2**20
+_CALLS_KEY = re.compile("(invalid)?(tool|function)?(calls?|uses?)|parts|candidates?|drafts?")
 
-
-class _Invocation(msgspec.Struct):
-    name: Annotated[str, Meta(max_length=512)] | None = None
-    #: JSON text, as models send it, or an object.
-    arguments: Raw = _NULL
-    #: A custom tool's free text.
-    input: str | None = None
-
-    def as_call(self) -> Call:
-        if not self.name:
-            raise BadInput("a tool call has no function name")
-        if self.input is not None:
-            return Call.of(self.name, {"input": self.input})
-        text = b"" if self.arguments == _NULL else bytes(self.arguments)
-        if text.startswith(b'"'):
-            text = decode(text, str).encode()
-        return Call.parse(self.name, text)
-
-
-class ToolCall(_Invocation):
-    id: str | None = None
-    function: _Invocation | None = None
-    custom: _Invocation | None = None
-
-    def invocation(self) -> _Invocation:
-        if sum(map(bool, (self.function, self.custom, self.name))) > 1:
-            raise BadInput("a tool call names more than one function")
-        return self.function or self.custom or self
-
-
-_ToolCalls = Annotated[list[ToolCall], Meta(max_length=MAX_CALLS)]
+_ToolCalls = Annotated[list[Raw], Meta(max_length=MAX_CALLS)]
 
 
 class Candidate(msgspec.Struct):
     content: str | UnsetType | None = UNSET
     tool_calls: _ToolCalls | UnsetType | None = UNSET
-    function_call: ToolCall | None = None
+    function_call: Raw = _NULL
+    #: Where LangChain keeps the provider's own form of the calls.
+    additional_kwargs: dict[str, Any] | None = None
 
     @property
-    def calls(self) -> list[ToolCall]:
-        legacy = [self.function_call] if self.function_call else []
-        return (self.tool_calls or []) + legacy
+    def calls(self) -> list[AnyCall]:
+        legacy = [] if self.function_call == _NULL else [self.function_call]
+        return list(map(AnyCall.read, (self.tool_calls or []) + legacy))
 
     def as_draft(self) -> Draft:
+        calls, extras = self.calls, self.additional_kwargs or {}
         # A misspelt key must not read as a draft with no call, which would be approved.
-        if self.tool_calls is UNSET and not (self.content or self.function_call):
+        if self.tool_calls is UNSET and not (self.content or calls):
             raise BadInput("a candidate needs content or tool_calls")
-        calls = tuple(call.invocation().as_call() for call in self.calls)
-        return Draft(calls, self.content or None)
+        if not calls and (extras.get("tool_calls") or extras.get("function_call")):
+            raise BadInput("a candidate's calls belong in tool_calls, not additional_kwargs")
+        return Draft(tuple(call.as_call() for call in calls), self.content or None)
 
 
 class ConversationBody(msgspec.Struct):
@@ -84,7 +63,7 @@ class ConversationBody(msgspec.Struct):
     def transcript(self) -> Transcript | None:
         if self.messages == _NULL:
             return None
-        return read_transcript(bytes(self.messages), whole=self.complete)
+        return read_transcript(bytes(self.messages), whole=self.complete, strict=True)
 
     def catalogue(self) -> Catalogue | None:
         return None if self.tools == _NULL else read_catalogue(bytes(self.tools))
@@ -92,14 +71,18 @@ class ConversationBody(msgspec.Struct):
 
 class ReviewBody(ConversationBody):
     tool_calls: _ToolCalls | UnsetType | None = UNSET
-    candidates: Annotated[list[Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
+    candidates: Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None = None
     backend: str = ""
+
+    @classmethod
+    def read(cls, data: bytes) -> "ReviewBody":
+        return read_whole(data, cls, "the request")
 
     def proposed(self) -> list[Candidate]:
         if self.tool_calls and self.candidates:
             raise BadInput("give tool_calls or candidates, not both")
         if self.candidates is not None and not self.tool_calls:
-            return self.candidates
+            return [read_whole(bytes(each), Candidate, "a candidate") for each in self.candidates]
         if self.tool_calls is UNSET:
             raise BadInput("the request needs tool_calls or candidates")
         return [Candidate(tool_calls=self.tool_calls)]
@@ -116,22 +99,21 @@ class _Declaration(_Definition):
     custom: _Definition | None = None
 
 
-def read_transcript(data: bytes, *, whole: bool = True) -> Transcript:
-    messages = decode(data, list[Message], "messages")
-    if any([message.function_call for message in messages]):  # noqa: C419
-        messages = list(map(_with_tool_calls, messages))
-    return Transcript(messages, whole, Verbatim(data))
+def read_whole(data: bytes, shape: type[_S], what: str) -> _S:
+    """Refuses an object with calls under a key that the shape would pass over."""
+    unread = set(shape.__struct_fields__)
+    for key, value in members(data, what):
+        if key in unread:
+            unread.remove(key)
+        elif key in shape.__struct_fields__:
+            raise BadInput(f"{what} has `{key}` twice")
+        elif _CALLS_KEY.fullmatch(fold(key)) and bytes(value) not in (b"null", b"[]"):
+            raise BadInput(f"{what} has `{key}`, which is not read; put its calls in `tool_calls`")
+    return decode(data, shape, what)
 
 
 def catalogue_of(definitions: Iterable[Definition]) -> Catalogue:
     return read_catalogue(msgspec.json.encode([_Definition(*each) for each in definitions]))
-
-
-def _with_tool_calls(message: Message) -> Message:
-    """Rewrite the legacy `function_call` and its `function` result."""
-    if message.function_call:
-        return Message(message.role, message.content, [PastCall(None, message.function_call)])
-    return Message("tool", message.content) if message.role == "function" else message
 
 
 def read_catalogue(data: bytes) -> Catalogue:

@@ -2,8 +2,10 @@
 
 import base64
 import binascii
+import codecs
 import contextlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -18,6 +20,7 @@ from reviewer_proxy.domain.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.domain.schema import Schema
 from reviewer_proxy.wire.chat import catalogue_of
 from reviewer_proxy.wire.decoding import decode
+from reviewer_proxy.wire.keys import ARGUMENTS, fold
 
 Json = dict[str, Any]
 RequestId = str | int | float
@@ -36,6 +39,12 @@ _CLIENTS_FAULT = (
     -32021,
     -32022,
 )
+_NEEDS_ELICITATION = -32042
+_NEVER_STARTED = (*_CLIENTS_FAULT, PARSE_ERROR, _NEEDS_ELICITATION)
+# What SDKs and gateways answer when a server hangs up or does not reply in time.
+_NO_ANSWER = (-32000, -32001)
+# Some SDKs blame the parameters for a result that breaks its schema, after the tool has run.
+_BAD_OUTPUT = re.compile("output (validation|schema)|structured content", re.IGNORECASE)
 _SHORTEST_TOKEN = 32
 _META = "io.modelcontextprotocol/"
 _ENVELOPE = ("protocolVersion", "clientCapabilities", "clientInfo")
@@ -84,7 +93,7 @@ class Message(msgspec.Struct, frozen=True):
 
 
 def read_message(data: bytes) -> Message:
-    fault = ""
+    data, fault = data.removeprefix(codecs.BOM_UTF8), ""
     try:
         try:
             body = strict_json.loads(data)
@@ -200,10 +209,7 @@ def catalogue(tools: Iterable[Any], *, trust_annotations: bool) -> Catalogue:
 def outcome_of(response: Json, keep_bytes: int) -> Outcome:
     result, failure = response.get("result"), response.get("error")
     if isinstance(failure, dict):
-        if failure.get("code") == INVALID_PARAMS:
-            return Outcome.of_message(str(failure.get("message")), is_error=True)
-        refused = failure.get("code") not in (INTERNAL_ERROR, -32000, -32001)
-        return Outcome("failed" if refused else "unknown", None, str(failure.get("message")))
+        return _outcome_of_error(failure.get("code"), str(failure.get("message")))
     if not isinstance(result, dict) or "task" in result or result.get("resultType") == "task":
         return UNKNOWN
     if result.get("resultType") == "input_required":
@@ -214,12 +220,22 @@ def outcome_of(response: Json, keep_bytes: int) -> Outcome:
     texts = [block["text"] for block in blocks if isinstance(block.get("text"), str)]
     text = "\n".join(texts)
     if result.get("isError"):
-        return Outcome.of_message(text[:keep_bytes], is_error=True)
+        return Outcome.of_error(text[:keep_bytes])
     if keep_bytes and result.get("structuredContent") is not None:
         text = msgspec.json.encode(result["structuredContent"]).decode()
     elif len(texts) < len(blocks):
         return Outcome("ok", 200)  # Like an HTTP body that is not text.
     return Outcome("ok", 200, text if len(text) <= keep_bytes else None)
+
+
+def _outcome_of_error(code: Any, text: str) -> Outcome:
+    if code not in _NEVER_STARTED or _BAD_OUTPUT.search(text):
+        return Outcome("unknown", None, text, is_error=code not in _NO_ANSWER)
+    return (
+        Outcome.of_error(text, "failed")
+        if code == INVALID_PARAMS
+        else Outcome("failed", None, text)
+    )
 
 
 def _member(value: Any, name: str) -> Any:
@@ -232,6 +248,8 @@ def _call(params: Json, fault: str) -> Call:
     try:
         if fault or not isinstance(arguments, dict | None):
             raise BadInput(fault or "the arguments are not a JSON object")
+        if any(params[key] for key in params.keys() - {"arguments"} if fold(key) in ARGUMENTS):
+            raise BadInput("its arguments are not all in `arguments`")
         return Call.of(name, arguments or {})
     except BadInput as unreadable:
         return Call.unreadable(name, str(unreadable))

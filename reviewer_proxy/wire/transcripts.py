@@ -1,5 +1,6 @@
 """The transcript files of coding agents. Their formats are not promised, so reading is lenient."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -10,10 +11,15 @@ from reviewer_proxy.wire import hooks
 from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import messages_blocks, responses_items
 from reviewer_proxy.wire.models.exchange import BrokenReply, Json, json_text, reading
-from reviewer_proxy.wire.models.history import History
+from reviewer_proxy.wire.models.history import History, result_message
 
 # No transcript holds all that the agent read, so grounding must stand down.
 _UNSEEN = [Message("system", [Part("the agent's own instructions")])]
+# Gemini CLI calls a command a success however it ended, and even if it has not.
+_GEMINI_EXIT = re.compile(
+    r"^(Exit Code: -?[1-9]|Signal: (?!\(none\))|Command (was .*cancelled|moved to background))",
+    re.MULTILINE,
+)
 
 
 def read_transcript(agent: str, data: bytes, *, own: bool) -> Transcript | None:
@@ -74,11 +80,13 @@ def _gemini_messages(entry: Json) -> Iterator[Message]:
     made = [ToolCall(call.get("id"), Function(call["name"], call.get("args"))) for call in calls]
     yield Message("user" if entry["type"] == "user" else "assistant", text, made or None)
     for call in calls:
-        if call.get("result"):
-            response = call["result"][0].get("functionResponse", {}).get("response", {})
-            failed = call.get("status") != "success" or None
+        # With neither a result nor an end, it may be the very call under review.
+        if call.get("result") or call.get("status") in ("error", "cancelled"):
+            result, *_ = call.get("result") or [{}]
+            response = result.get("functionResponse", {}).get("response", {})
             output = json_text(response.get("output", response))
-            yield Message("tool", output, None, call.get("id"), None, failed)
+            status = "incomplete" if _GEMINI_EXIT.search(output) else call.get("status") or "error"
+            yield result_message(call.get("id"), output, status, response.get("error"))
 
 
 _READERS = {"claude-code": _claude_code, "codex": _codex, "gemini-cli": _gemini_cli}

@@ -12,6 +12,8 @@ from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models import messages_blocks, responses_items
 from reviewer_proxy.wire.models.exchange import Json
+from reviewer_proxy.wire.models.history import result_message
+from reviewer_proxy.wire.tool_calls import AnyCall
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _ROLES |= {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
@@ -112,8 +114,10 @@ def _from_chat(item: Json) -> Message:
         calls = [*calls, legacy]
     if not calls and isinstance(content, list) and any("call" in part.type for part in content):
         raise BadInput("a tool call is neither in `tool_calls` nor a `tool_use` block")
-    answers, failed = _id(item.get("tool_call_id")), item.get("is_error") or None
-    return Message(item["role"], content, list(map(_call, calls)) or None, answers, None, failed)
+    answers = _id(item.get("tool_call_id"))
+    if _ROLES.get(str(item["role"]).strip().lower()) == "tool":
+        return result_message(answers, content, item.get("status"), item.get("is_error"))
+    return Message(item["role"], content, list(map(_call, calls)) or None, answers)
 
 
 def _from_parts(role: str, parts: list[Json]) -> Iterator[Message]:
@@ -141,13 +145,8 @@ def _result(part: Json) -> str:
 
 
 def _call(call: Json) -> ToolCall:
-    if custom := call.get("custom"):
-        call = call | {"name": custom.get("name"), "arguments": {"input": custom.get("input")}}
-    function = call.get("function") or call
-    if not function.get("name"):
-        raise BadInput("a tool call has no function name")
-    arguments = as_text(function.get("arguments", function.get("args")) or "{}")
-    return ToolCall(_id(call.get("id")), Function(function["name"], arguments))
+    read = AnyCall.read(msgspec.json.encode(call, order="sorted"))
+    return ToolCall(read.id or None, Function(read.name, read.arguments.decode() or "{}"))
 
 
 def _id(value: Any) -> str | None:

@@ -24,9 +24,17 @@ from reviewer_proxy.wire.models.turn_forms import ChatTurns
 
 # Some servers need their reasoning back, and others refuse any field that they do not know.
 _SENT_BACK = ("content", "reasoning", "reasoning_content", "reasoning_details", "extra_content")
-_HISTORIES = GrowingLists(
-    lambda data: History.of(read_transcript(data).messages, encoded=data[1:-1].strip())
-)
+
+
+def _converted(data: bytes) -> History:
+    read = read_transcript(data)
+    assert read.source
+    return History.of(
+        read.messages, whole=read.whole, encoded=bytes(read.source.data)[1:-1].strip()
+    )
+
+
+_HISTORIES = GrowingLists(_converted)
 
 
 class ChatExchange(Exchange):

@@ -7,6 +7,7 @@ import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.wire import sse
+from reviewer_proxy.wire.keys import ARGUMENTS, fold
 from reviewer_proxy.wire.models.exchange import (
     Attempt,
     Json,
@@ -194,6 +195,10 @@ def _call(made: Json) -> Call:
     name = custom.get("name") or function.get("name")
     if not isinstance(name, str) or (custom.get("name") and function.get("name")):
         return Call.unreadable("unnamed", "it does not name exactly one tool")
+    inner, read = (custom, "input") if custom.get("name") else (function, "arguments")
+    others = [*made.items(), *(item for item in inner.items() if item[0] != read)]
+    if any(value and fold(key) in ARGUMENTS for key, value in others):
+        return Call.unreadable(name, f"its arguments are not all in `{read}`")
     if custom.get("name"):
         return Call.of(name, {"input": custom.get("input") or ""})
     return Call.parse(name, json_text(function.get("arguments") or "").encode())

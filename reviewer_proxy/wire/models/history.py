@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 from cachetools import LRUCache
 
-from reviewer_proxy.domain.conversation import Message, Transcript
+from reviewer_proxy.domain.conversation import Message, Part, Transcript
 from reviewer_proxy.domain.outcome import sounds_wrong
 from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.wire.chat import Definition
@@ -65,6 +65,15 @@ class History(msgspec.Struct, frozen=True):
         return Transcript(framed.messages, self.whole, Verbatim(b"[%s]" % framed.encoded))
 
 
+def result_message(
+    call_id: str | None, content: str | list[Part] | None, status: object, is_error: object = None
+) -> Message:
+    """Keeps the status only where it says more than `is_error` does."""
+    failed = bool(is_error) or status in ("failed", "error")
+    ended = status in ("completed", "success", "failed", "error")
+    return Message("tool", content, None, call_id, None, failed or None, None if ended else status)
+
+
 def _is_trouble(result: Message) -> bool:
     return result.outcome.state != "ok" or sounds_wrong(result.text)
 
@@ -77,6 +86,9 @@ class GrowingLists:
         self._by_opening: LRUCache[bytes, list[tuple[bytes, History]]] = LRUCache(
             _CACHE_BYTES, lambda seen: FOOTPRINT * sum(len(data) for data, _ in seen)
         )
+
+    def cache_clear(self) -> None:
+        self._by_opening.clear()
 
     def read(self, data: bytes) -> History:
         if len(data) <= _OPENING_BYTES:

@@ -12,7 +12,7 @@ from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
 from reviewer_proxy.wire.chat import Definition, catalogue_of
 from reviewer_proxy.wire.decoding import decode
 from reviewer_proxy.wire.models.exchange import Attempt, Json
-from reviewer_proxy.wire.models.history import History
+from reviewer_proxy.wire.models.history import History, result_message
 
 _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 _THINKING = ("thinking", "redacted_thinking")
@@ -28,6 +28,7 @@ class _Block(msgspec.Struct, gc=False):
     tool_use_id: str | None = None
     content: Any = None
     is_error: bool | None = None
+    status: Any = None
     toolset_name: str | None = None
     tool: Any = None
 
@@ -102,9 +103,7 @@ def _messages(turn: _Turn) -> Iterator[Message]:
             function = Function(block.name, str(block.input, "utf-8"), block.toolset_name)
             calls.append(ToolCall(block.id, function))
         elif block.type == "tool_result":
-            yield Message(
-                "tool", _result(block), None, block.tool_use_id, None, block.is_error or None
-            )
+            yield result_message(block.tool_use_id, _result(block), block.status, block.is_error)
         elif block.type not in _NO_EVIDENCE:
             parts.append(Part(block.type, block.text))
     if parts or calls:

@@ -8,6 +8,7 @@ from reviewer_proxy.domain.catalogue import ANY_MEMBER
 from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
 from reviewer_proxy.wire.chat import Definition
 from reviewer_proxy.wire.models.exchange import Json, json_text
+from reviewer_proxy.wire.models.history import result_message
 
 # Items that no client acts on. Any other kind, known or not, is held as a call.
 _QUIET = {"reasoning", "reasoning_deadline", "current_time_reminder", "configuration_update"}
@@ -90,7 +91,9 @@ def messages(items: Iterable[Json]) -> Iterator[Message]:
         if kind == "function_call":
             function = Function(item["name"], item.get("arguments"), item.get("namespace"))
             yield Message("assistant", None, [ToolCall(item.get("call_id"), function)])
-        elif kind == "function_call_output" and type(item["output"]) is str:
+        elif (
+            kind == "function_call_output" and type(item["output"]) is str and "status" not in item
+        ):
             yield Message("tool", item["output"], None, item.get("call_id"))
         elif kind == "message":
             yield _message(item)
@@ -98,7 +101,7 @@ def messages(items: Iterable[Json]) -> Iterator[Message]:
             continue
         elif kind.endswith("_call_output"):
             content = _content(item.get("output"))
-            yield Message("tool", content, None, reference(item)[1], None, _failed(item) or None)
+            yield result_message(reference(item)[1], content, _status(item))
         elif is_call(item):
             yield Message(
                 "assistant",
@@ -148,10 +151,14 @@ def _namespace(item: Json) -> str | None:
     return item.get("namespace") or item.get("server_label")
 
 
-def _failed(answer: Json) -> bool:
-    if answer["type"] == "shell_call_output":
-        return any(each["outcome"].get("exit_code") != 0 for each in answer["output"])
-    return answer.get("status") == "failed"
+def _status(answer: Json) -> object:
+    status = answer.get("status")
+    if answer["type"] != "shell_call_output" or status == "in_progress":
+        return status
+    endings = [each["outcome"].get("exit_code") for each in answer["output"]]
+    if None in endings:  # It timed out.
+        return "incomplete"
+    return "failed" if any(endings) else status
 
 
 def _message(item: Json) -> Message:
