@@ -7,6 +7,7 @@ import msgspec
 import structlog
 
 from reviewer_proxy.config import model
+from reviewer_proxy.domain.caches import clear_caches
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.knowledge.bundle import Bundle
 from reviewer_proxy.knowledge.prompts import PromptRenderer
@@ -41,7 +42,7 @@ class Reviewers:
         #: Whether a rule over earlier calls covers this one.
         self.reads_history = reads_history
         #: Called after an erasure, by whatever keeps users' text in memory.
-        self.forgetters: list[Callable[[], None]] = []
+        self.forgetters: list[Callable[[], None]] = [self._clear_caches]
         self._in_force: InForce | None = None
 
     def adopt(self, other: "Reviewers") -> None:
@@ -53,6 +54,9 @@ class Reviewers:
         )
         if self._in_force and other._in_force:  # An erasure since is left for `refresh` to find.
             self._in_force = self._in_force._replace(version=other._in_force.version)
+
+    def _clear_caches(self) -> None:
+        clear_caches(self.current.handlings)
 
     def load(self, shelf: Shelf, version: str) -> Reviewing:
         return self.under(self.current.bundle.having(shelf.files(version), version))

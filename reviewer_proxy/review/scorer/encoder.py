@@ -11,6 +11,7 @@ import onnxruntime
 import tokenizers
 from numpy.typing import NDArray
 
+from reviewer_proxy.domain import caches
 from reviewer_proxy.domain.errors import SetupError
 
 Vectors = NDArray[np.float32]
@@ -71,6 +72,7 @@ class Encoder:
         except Exception as error:  # Neither library has a base class of its own.
             raise SetupError(f"cannot load the scorer's encoder {source}: {error}") from None
         self._cached = lru_cache(_CACHED_TEXTS)(self._encode)
+        caches.HOLDERS.add(self)
 
     def __call__(self, text: str) -> Encoded:
         return self._cached(text[:_MOST_CHARACTERS])
