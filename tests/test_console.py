@@ -9,10 +9,11 @@ import pytest
 from aiohttp import web
 from playwright.async_api import async_playwright, expect
 
+from reviewer_proxy.config.load import load_config
 from reviewer_proxy.domain.learning import Attempt, Learned
 from reviewer_proxy.knowledge.lessons import Memory, Skill, as_json
 from reviewer_proxy.store.shelf import version_of
-from tests.client import ASK_RULE, LIMIT_RULE, call, exchange, tool, user
+from tests.client import ASK_RULE, LIMIT_RULE, call, eventually, exchange, tool, user
 from tests.commands import spawn
 from tests.servers import verdict
 from tests.test_access import key
@@ -115,6 +116,81 @@ async def test_approve_a_held_call(page, start, backend):
     await expect(page.locator("tr").last).to_contain_text(re.compile(r"kim\s+approved"))
 
 
+async def double_click(page, name):
+    """The second click comes once the next page is there, as it does on a quick connection."""
+    button = page.get_by_role("button", name=name).first
+    await button.click(trial=True)
+    box = await button.bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    async with page.expect_navigation():
+        await page.mouse.click(x, y)
+    if await (under := page.locator("main button:enabled")).count():  # Wherever it has moved to.
+        await under.last.click(force=True, no_wait_after=True)
+    await page.wait_for_timeout(300)
+
+
+async def audited(proxy):
+    return [deed["action"] for deed in (await proxy.admin("GET", "/v1/audit")).json]
+
+
+async def test_one_click_decides_one_call_and_the_page_says_which(page, start, backend):
+    async def both_wait():
+        return len((await proxy.admin("GET", "/v1/holds")).json) == 2
+
+    proxy = await start(ASK_RULE)
+    await sign_in(page, proxy, "kim", proxy.key)
+    first = asyncio.create_task(proxy.call("refund", amount=200))
+    await proxy.held()
+    second = asyncio.create_task(proxy.call("refund", amount=300))
+    await eventually(both_wait)
+    await click(page, "Held")
+    await page.get_by_label("Note").first.fill("yes, go ahead")
+    await page.keyboard.press("Enter")
+    await page.wait_for_timeout(300)
+    assert await audited(proxy) == []
+
+    await double_click(page, "Approve")
+    await expect(page.get_by_role("status")).to_contain_text('You approved refund {"amount":200}')
+    assert ((await first).status, await audited(proxy)) == (200, ["approved"])
+
+    await click(page, "See the conversation")
+    await double_click(page, "Deny")
+    await expect(page.get_by_role("status")).to_contain_text("Denied by kim")
+    assert ((await second).status, await audited(proxy)) == (403, ["denied", "approved"])
+    assert len(backend.received) == 1
+
+
+async def test_a_page_shows_whether_the_call_ran_and_a_stale_one_decides_nothing(page, start):
+    proxy = await start(LIMIT_RULE)
+    await sign_in(page, proxy, "kim", proxy.key)
+    blocked = await proxy.call("refund", amount=900)
+    await page.goto(url := f"{proxy.admin_url}/console/reviews/{blocked.id}")
+    await click(page, "Allow once")
+    await expect(page.locator("main")).to_contain_text("The call has not run yet")
+    await click(page, "Revoke")
+    await expect(page.locator("main")).to_contain_text("Revoked by kim")
+
+    await proxy.admin("POST", f"/v1/reviews/{blocked.id}/allow", "lee")
+    assert (await proxy.call("refund", amount=900)).status == 200
+    await click(page, "Allow once")
+    await expect(page.get_by_role("alert")).to_contain_text("approved by lee already")
+    await page.goto(url)
+    await expect(page.locator("main")).to_contain_text("The call ran.")
+    assert (await proxy.call("refund", amount=900)).status == 403
+
+
+async def test_link_a_retry_and_unlink_it(page, start):
+    proxy = await start(LIMIT_RULE)
+    first = await proxy.call("refund", order_id="A", amount=900)
+    second = await proxy.call("refund", order_id="B", amount=5)
+    await page.goto(f"{proxy.admin_url}/console/reviews/{second.id}")
+    await click(page, "Link as its retry")
+    assert (await proxy.record(second.id))["retry_of"] == first.id
+    await expect(page.locator("li.review")).to_have_count(2)
+    await click(page, "Unlink")
+    assert (await proxy.record(second.id))["retry_of"] is None
+
+
 async def test_annotate_twice_adjudicate_and_export(page, start):
     proxy = await start(LIMIT_RULE)
     await traffic(proxy, 1)
@@ -161,12 +237,15 @@ async def test_promote_retire_and_roll_back(page, start, model):
     await page.goto(f"{proxy.admin_url}/console/reviews/{(await proxy.call('refund', n=1)).id}")
     await expect(page.locator(".lesson").last).to_contain_text("Check the total.")
 
-    for name in ("Bundles", version, "Retire"):
+    for name in ("Bundles", version):
         await click(page, name)
+    await double_click(page, "Retire")
     await proxy.call("refund", n=2)
     assert "Signs of risk" not in str(model.prompt())
-    for name in ("Bundles", "Roll back"):
-        await click(page, name)
+    await click(page, "Bundles")
+    await double_click(page, "Roll back")
+    await expect(page.get_by_role("status")).to_contain_text(f"You rolled back to {version}")
+    assert await audited(proxy) == ["rolled back to", "retired", "promoted"]
     await expect(page.locator("#in-force")).to_have_text(version)
     await proxy.call("refund", n=3)
     assert "Signs of risk" in str(model.prompt())
@@ -243,8 +322,38 @@ async def test_a_cookie_is_as_good_as_its_key_and_no_better(start):
     assert replies[-1].headers["Location"] == "/console"
     cookie = replies[-1].headers["Set-Cookie"].partition(";")[0]
     assert [(await get(page, cookie)).status for page in ("/annotation", "/reviews")] == [200, 403]
-    forged = cookie.replace(b"kim".hex().upper(), b"pat".hex().upper())
+    forged = cookie[:-4] + "none"
     assert (await get("/annotation", forged)).headers["Location"].startswith("/console/sign-in")
+
+
+@pytest.mark.both_stores
+async def test_a_sign_in_that_has_ended_stays_ended(start, write_config):
+    async def signed_in(secret):
+        reply = await proxy.send("POST", "/console/sign-in", admin=True, data={"key": secret})
+        return {"Cookie": reply.headers.get("Set-Cookie", "").partition(";")[0]}
+
+    async def may_decide(cookie):
+        reply = await proxy.send("POST", "/console/reviews/none/revoke", None, cookie, admin=True)
+        return reply.status == 404
+
+    async def reload(text):
+        await proxy.running.configure(load_config(write_config(text)))
+
+    proxy, boss = await start(), key("boss", 'role = "admin"')
+    own_key = proxy.key
+    left, stayed = await signed_in(own_key), await signed_in(own_key)
+    await proxy.send("POST", "/console/sign-out", None, left, admin=True)
+    assert (await may_decide(left), await may_decide(stayed)) == (False, True)
+
+    await reload(boss)
+    as_boss = await signed_in("key-boss")
+    assert (await may_decide(stayed), await may_decide(as_boss)) == (False, True)
+    await reload("")
+    assert not await may_decide(stayed)
+    assert not await may_decide(await signed_in(own_key))
+    assert await may_decide(await signed_in(proxy.key))
+    await reload(boss)
+    assert not await may_decide(as_boss)
 
 
 async def test_the_demo_leaves_a_filled_console_running(page):

@@ -24,6 +24,7 @@ from reviewer_proxy.oversight.overview import Overview, Scope, overview
 from reviewer_proxy.oversight.search import Page, Search, search
 from reviewer_proxy.oversight.trail import Said, Trail, trail_of
 from reviewer_proxy.store import approvals, chunks, decisions, tables
+from reviewer_proxy.store.activity import Counted
 from reviewer_proxy.store.erasure import Erased, erase
 from reviewer_proxy.store.reading import record_of
 from reviewer_proxy.store.records import Store
@@ -84,6 +85,15 @@ class Office(msgspec.Struct, frozen=True):
         candidate, author = judgements.candidate_of(review, given.candidate), self.operator.name
         label = Label(review.id, candidate, given.source, given.correct, 1, given.note, author)
         return await self.store.transact(judgements.put_label, label, given.weight)
+
+    @operation("POST /v1/reviews/{review_id}/link", "inspect")
+    async def link(self, review_id: str, given: shapes.NewLink) -> shapes.NewLink:
+        """Says which rejection a call retries, or that it retries none. Only the metrics change."""
+        asked = review_id, given.retry_of, self.operator.name
+        before, after = await self.store.transact(judgements.link, *asked)
+        for review, times in ((before, -1), (after, 1)):
+            self.store.sums.count(Counted.of(review, review.tool), times)
+        return shapes.NewLink(after.retry_of)
 
     @operation("POST /v1/outcomes", "inspect")
     async def outcome(self, given: shapes.NewOutcome) -> shapes.NewOutcome:
@@ -219,10 +229,12 @@ class Office(msgspec.Struct, frozen=True):
         )
 
     @operation("POST /v1/rollback", "decide")
-    async def roll_back(self) -> bundles.Moved:
+    async def roll_back(self, given: shapes.Rollback) -> bundles.Moved:
         """Undoes the last promotion."""
         asked = self.store.engine, self.operator.name
-        return await self._taken_up(await self.store.in_thread(bundles.roll_back, *asked))
+        return await self._taken_up(
+            await self.store.in_thread(bundles.roll_back, *asked, active=given.active)
+        )
 
     @operation("POST /v1/memories/{memory_id}/retire", "decide")
     async def retire(self, memory_id: str) -> bundles.Moved:

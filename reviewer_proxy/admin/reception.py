@@ -1,13 +1,12 @@
 """The way in at the admin port: by a key, by the console's cookie, or as a guest."""
 
-import base64
 import contextlib
-import hmac
+import secrets
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import msgspec
+import sqlalchemy as sa
 from aiohttp import web
 
 from reviewer_proxy.admin.office import Office
@@ -15,12 +14,16 @@ from reviewer_proxy.admin.operators import GUEST, Operator, unauthorised
 from reviewer_proxy.config.model import Config
 from reviewer_proxy.config.serving import DEFAULT_TENANT, Key
 from reviewer_proxy.domain.catalogue import Catalogue
-from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.errors import BadInput, Unavailable
 from reviewer_proxy.doors import browsers
 from reviewer_proxy.doors.keys import Holder, Keyring, digest_of, keys_in
 from reviewer_proxy.doors.limits import Meter
 from reviewer_proxy.doors.requests import VISIT, Visit
 from reviewer_proxy.flows.advise import Adviser
+from reviewer_proxy.store import sign_ins
+from reviewer_proxy.store.reading import local_key
+from reviewer_proxy.store.records import Store
+from reviewer_proxy.store.sign_ins import SignIn
 from reviewer_proxy.upstream.budget import Budget
 
 NAME_HEADER = "X-Reviewer-Name"
@@ -40,14 +43,21 @@ class Reception:
     #: Whether guests are shut out. Revoking the last key does not let them back in.
     is_locked = False
 
-    def configure(self, config: Config, keyring: Keyring, tenancies: Mapping[str, Tenancy]) -> None:
-        self.config, self.tenancies, self._holders = config, tenancies, dict(keyring.holders)
-        self.is_locked |= bool(config.keys)
+    async def configure(
+        self, config: Config, keyring: Keyring, tenancies: Mapping[str, Tenancy]
+    ) -> None:
+        holders = dict(keyring.holders)
         for tenant, tenancy in tenancies.items():
-            if not config.has_admin_key(tenant):
-                digest = digest_of(tenancy.adviser.store.secret)
-                key = Key(role="admin", sha256=digest, tenant=tenant)
-                self._holders[digest] = Holder("", key, digest)
+            store, has_admin = tenancy.adviser.store, config.has_admin_key(tenant)
+            with contextlib.suppress(Unavailable):  # A key must be revocable in an outage too.
+                store.secret = await store.ask(_end_old_access, [*keyring.holders], has_admin)
+            if not has_admin:
+                digest = digest_of(store.secret)
+                holders[digest] = Holder(
+                    "", Key(role="admin", sha256=digest, tenant=tenant), digest
+                )
+        self.config, self.tenancies, self._holders = config, tenancies, holders
+        self.is_locked |= bool(config.keys)
 
     def guard(self, request: web.Request) -> None:
         request[VISIT] = Visit(Meter(self.config.limits), None, self.config.server.client_seconds)
@@ -56,11 +66,9 @@ class Reception:
         if request.method not in ("GET", "HEAD") and browsers.is_from_another_site(request):
             raise web.HTTPForbidden(text="Another site cannot act here on your behalf.")
 
-    def admit(self, request: web.Request, ticket: str = "") -> Operator:
+    def admit(self, request: web.Request) -> Operator:
         self.guard(request)
         name = request.headers.get(NAME_HEADER, "")
-        if signed_in := self._from_ticket(ticket):
-            return signed_in
         # A key that is not ours may be meant for a gateway in front.
         keys = (self._holders.get(digest_of(key)) for key in keys_in(request.headers).values())
         return self._operator(next(filter(None, keys), None), name)
@@ -69,31 +77,36 @@ class Reception:
         adviser, catalogues, _ = self.tenancies[operator.tenant]
         return Office(operator, adviser, catalogues)
 
-    def ticket_for(self, key: str, name: str) -> str:
-        """What the console's cookie holds in place of the key. It lapses with the key."""
+    async def sign_in(self, key: str, name: str) -> str:
+        """Returns what the console's cookie holds in place of the key."""
         holder = self._holders.get(digest_of(key))
         if key and not holder:
             raise unauthorised("That key is not known here.")
         operator = self._operator(holder, name)
         operator.need("annotate")
-        claims = msgspec.json.encode((operator.name, time.time() + SIGNED_IN_SECONDS))
-        return f"{base64.b16encode(claims).decode()}.{self._signature(holder, claims)}"
+        ticket, until = (
+            f"{operator.tenant}.{secrets.token_hex(32)}",
+            time.time() + SIGNED_IN_SECONDS,
+        )
+        new = SignIn(digest_of(ticket), holder.digest if holder else "", operator.name, until)
+        await self.tenancies[operator.tenant].adviser.store.ask(sign_ins.add, new)
+        return ticket
 
-    def _from_ticket(self, ticket: str) -> Operator | None:
-        with contextlib.suppress(ValueError, TypeError):
-            encoded, _, signature = ticket.partition(".")
-            claims = base64.b16decode(encoded)
-            for holder in (None, *self._holders.values()):
-                if hmac.compare_digest(signature, self._signature(holder, claims)):
-                    name, until = msgspec.json.decode(claims, type=tuple[str, float])
-                    return self._operator(holder, name) if time.time() < until else None
-        return None
+    async def sign_out(self, ticket: str) -> None:
+        if store := self._store_of(ticket):
+            await store.ask(sign_ins.end, digest_of(ticket))
 
-    def _signature(self, holder: Holder | None, claims: bytes) -> str:
-        """A key's digest is no secret, since configs hold it. The store's own key is."""
-        tenant, digest = (holder.key.tenant, holder.digest) if holder else (DEFAULT_TENANT, "")
-        secret = self.tenancies[tenant].adviser.store.secret
-        return hmac.new(f"{secret} {digest}".encode(), claims, "sha256").hexdigest()
+    async def admit_to_console(self, request: web.Request, ticket: str) -> Operator:
+        store = self._store_of(ticket)
+        found = await store.ask(sign_ins.find, digest_of(ticket)) if store else None
+        if found is None or (found.key and found.key not in self._holders):
+            return self.admit(request)
+        self.guard(request)
+        return self._operator(self._holders.get(found.key), found.name)
+
+    def _store_of(self, ticket: str) -> Store | None:
+        tenancy = self.tenancies.get(ticket.partition(".")[0])
+        return tenancy.adviser.store if tenancy else None
 
     def _operator(self, holder: Holder | None, name: str) -> Operator:
         """Only where the key names nobody can a person give their own name."""
@@ -105,3 +118,12 @@ class Reception:
         if self.is_locked:
             raise unauthorised("This needs a known key, as a bearer token or in X-Reviewer-Key.")
         return Operator(name or GUEST, None, DEFAULT_TENANT)
+
+
+def _end_old_access(connection: sa.Connection, keys: list[str], has_admin_key: bool) -> str:
+    """Returns the store's own key. Nothing that has stopped working may start again later."""
+    if has_admin_key:
+        sign_ins.replace_local_key(connection)
+    own = local_key(connection)
+    sign_ins.end_all_but(connection, [*keys, digest_of(own), ""])
+    return own

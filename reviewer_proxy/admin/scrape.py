@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from reviewer_proxy.admin.reception import Reception
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.store.decisions import waiting_holds
+from reviewer_proxy.store import approvals
 from reviewer_proxy.store.reports import read_reports
 from reviewer_proxy.telemetry.gauges import WINDOWS, Gauges
 from reviewer_proxy.telemetry.metrics import Metrics
@@ -27,7 +27,7 @@ async def scrape(reception: Reception, metrics: Metrics, request: web.Request) -
         # The counters matter most just when the store is down, so nothing waits for it.
         with contextlib.suppress(Unavailable):
             if not store.is_failing:
-                gauges.put("held_calls", len(await store.ask(waiting_holds)), **whose)
+                gauges.put("held_calls", len(await store.ask(approvals.waiting)), **whose)
                 gauges.put_figures(await store.transact(read_reports), **whose)
                 for window, seconds in WINDOWS.items():
                     recent = await store.transact(read_reports, time.time() - seconds)

@@ -28,6 +28,11 @@ class NewLabel(Given, frozen=True):
     note: Note = ""
 
 
+class NewLink(Given, frozen=True):
+    #: The rejected review that this one retries. With none, it is a turn of its own.
+    retry_of: str | None = None
+
+
 class NewOutcome(Given, frozen=True):
     session: str
     passed: bool | None = None
@@ -69,6 +74,11 @@ class Gold(Given, frozen=True):
 
 class Promotion(Given, frozen=True):
     force: bool = False
+
+
+class Rollback(Given, frozen=True):
+    #: If given, nothing is rolled back unless this version is still the active one.
+    active: str | None = None
 
 
 class ExportFilter(Given, frozen=True):

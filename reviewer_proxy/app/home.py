@@ -17,6 +17,7 @@ from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.flows.advise import Adviser
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
+from reviewer_proxy.flows.links import Linker
 from reviewer_proxy.flows.people import Announce, People
 from reviewer_proxy.flows.reviewing import Reviewers
 from reviewer_proxy.flows.sessions import Sessions
@@ -58,6 +59,7 @@ class Home:
         self._shadow, self._audits, self.chores = Background(), Background(), Background()
         self._upkeep = Background()
         self._people = People(self.store, self.chores)
+        self._linker = Linker(self.store, self.chores)
         self._adviser: Adviser | None = None
         with self.store.engine.connect() as connection:
             self.budget.take_in(today(), tokens_today(connection, ROLES))
@@ -76,6 +78,7 @@ class Home:
         auditor = await self._open_auditor(config, reviewers, stack)
         # Only now, so that the judge keeps to the shipped prompts and measures what is learned.
         await reviewers.refresh(self.store.shelf)
+        await self._linker.read_store()
         url, admin_url = _webhook_url(config), config.server.admin_url or admin_url
         announce = Webhook(client, url, self.tenant, admin_url).announce if url else None
         return Equipment(config, upstreams, reviewers, auditor, announce)
@@ -84,16 +87,19 @@ class Home:
         """Returns the same adviser each time."""
         self._config = equipment.config
         self._people.settings, self._people.announce = equipment.config.people, equipment.announce
+        self._linker.has_model_proxy = bool(equipment.config.models)
         if self._adviser is None:
             self._adviser = Adviser(
                 reviewers=equipment.reviewers,
                 sessions=Sessions(self.store),
                 people=self._people,
+                linker=self._linker,
+                upkeep=self._upkeep,
                 store=self.store,
                 background=self._shadow,
                 emit=self.emit,
             )
-            equipment.reviewers.forgetters.append(self._adviser.sessions.forget)
+            equipment.reviewers.forgetters += self._adviser.sessions.forget, self._linker.forget
             self._upkeep.start(self._keep_in_step(equipment.reviewers))
         self._adviser.reviewers.adopt(equipment.reviewers)
         self._adviser.auditor = equipment.auditor

@@ -82,7 +82,7 @@ class Proxy:
             routes[name] = self._doors[name].routes(config, upstreams, retiring)
             tenancies[name] = Tenancy(adviser, upstreams.catalogues, home.budget)
         self.entrance.configure(config, keyring, routes)
-        self.reception.configure(config, keyring, tenancies)
+        await self.reception.configure(config, keyring, tenancies)
         self.config = config
         self._retiring.start(_close_later(retiring))
         await asyncio.sleep(0)  # A task that has not begun would skip its cleanup if cancelled.

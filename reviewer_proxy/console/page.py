@@ -2,8 +2,9 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import jinja2
 from aiohttp import web
@@ -59,7 +60,8 @@ class Page(NamedTuple):
         if _DECIDED not in request.cookies or not operator.may("decide"):
             return render(template, status, **about, **values)
         decided = await self.office.store.transact(last_decision, operator.name)
-        response = render(template, status, decided=decided, **about, **values)
+        warnings = unquote(request.cookies[_DECIDED]).strip()
+        response = render(template, status, decided=decided, warnings=warnings, **about, **values)
         response.del_cookie(_DECIDED, path=ROOT)
         return response
 
@@ -72,12 +74,13 @@ def render(template: str, status: int = 200, **values: Any) -> web.Response:
     )
 
 
-def redirect(path: str, *, decided: bool = False) -> web.Response:
+def redirect(path: str, *, decided: bool = False, warnings: Sequence[str] = ()) -> web.Response:
     """Never out of the console. With `decided`, the next page opens by saying what was done."""
     location = path if _OWN_PAGE.fullmatch(path) else ROOT
     response = web.Response(status=303, headers={"Location": location})
     if decided:
-        response.set_cookie(_DECIDED, "1", max_age=60, path=ROOT, httponly=True, samesite="Lax")
+        said = quote(f" {' '.join(warnings)[:1000]}")
+        response.set_cookie(_DECIDED, said, max_age=60, path=ROOT, httponly=True, samesite="Lax")
     return response
 
 
@@ -97,5 +100,11 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters |= FILTERS
-    templates.globals |= {"operator": None, "held": 0, "here": ROOT, "decided": None}
+    templates.globals |= {
+        "operator": None,
+        "held": 0,
+        "here": ROOT,
+        "decided": None,
+        "warnings": "",
+    }
     return templates

@@ -16,7 +16,7 @@ from reviewer_proxy.knowledge.lessons import lessons_in
 from reviewer_proxy.oversight import judgements
 from reviewer_proxy.oversight.overview import Scope
 from reviewer_proxy.oversight.search import Search
-from reviewer_proxy.oversight.trail import trail_of
+from reviewer_proxy.oversight.trail import rejections_before, trail_of
 from reviewer_proxy.store.reading import records_named
 
 _HELD_SHOWN = 50
@@ -46,6 +46,7 @@ async def review(page: Page) -> web.Response:
         "review",
         focus=reviews[review_id],
         trail=trail,
+        rejections=await office.store.transact(rejections_before, reviews[review_id]),
         requests=await office.store.transact(_requests, reviews.values()),
         version=judgements.version,
         lessons={each.id: each.text for each in lessons_in(files)},
@@ -60,6 +61,11 @@ async def record(page: Page) -> web.Response:
 async def label(page: Page) -> web.Response:
     await page.office.label(await page.form(shapes.NewLabel))
     return page.back()
+
+
+async def link(page: Page) -> web.Response:
+    await page.office.link(page.part("id"), await page.form(shapes.NewLink))
+    return page.back(decided=True)
 
 
 async def allow(page: Page) -> web.Response:

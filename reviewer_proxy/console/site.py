@@ -24,6 +24,7 @@ _VIEWS: dict[str, View] = {
     "GET /reviews/{id}/record": reviews.record,
     "POST /reviews/{id}/allow": reviews.allow,
     "POST /reviews/{id}/revoke": reviews.revoke,
+    "POST /reviews/{id}/link": reviews.link,
     "POST /labels": reviews.label,
     "GET /held": reviews.held,
     "POST /held/{id}": reviews.answer,
@@ -72,7 +73,7 @@ class Console(msgspec.Struct, frozen=True):
     async def _show(self, view: View, request: web.Request) -> web.Response:
         operator = None
         try:
-            operator = self.reception.admit(request, request.cookies.get(_cookie(request), ""))
+            operator = await self.reception.admit_to_console(request, _ticket(request))
             return await view(Page(request, self.reception.office(operator)))
         except web.HTTPUnauthorized:
             back = request.path_qs if request.method == "GET" else ROOT
@@ -80,8 +81,7 @@ class Console(msgspec.Struct, frozen=True):
         except web.HTTPError as error:
             status, problem = error.status, error.text
         except (BadInput, NotFound, Conflict, Unavailable) as error:
-            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            problem = str(error)
+            status, problem = _status(error), str(error)
         return render("error", status, operator=operator, problem=problem)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
@@ -94,11 +94,12 @@ class Console(msgspec.Struct, frozen=True):
             return render("sign_in", problem="", **shown)
         form = await read_form(request)
         try:
-            ticket = self.reception.ticket_for(form.get("key", "").strip(), form.get("name", ""))
+            ticket = await self.reception.sign_in(form.get("key", "").strip(), form.get("name", ""))
         except web.HTTPError as error:
             return render("sign_in", error.status, problem=error.text, **shown)
-        except BadInput as error:
-            return render("sign_in", 400, problem=str(error), **shown)
+        except (BadInput, Unavailable) as error:
+            return render("sign_in", _status(error), problem=str(error), **shown)
+        await self.reception.sign_out(_ticket(request))
         response = redirect(request.query.get("back", ROOT))
         admin_url = self.reception.config.server.admin_url or ""
         response.set_cookie(
@@ -114,9 +115,18 @@ class Console(msgspec.Struct, frozen=True):
 
     async def _sign_out(self, request: web.Request) -> web.Response:
         self.reception.guard(request)
+        await self.reception.sign_out(_ticket(request))
         response = redirect(_SIGN_IN)
         response.del_cookie(_cookie(request), path=ROOT)
         return response
+
+
+def _status(error: Exception) -> int:
+    return next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+
+
+def _ticket(request: web.Request) -> str:
+    return request.cookies.get(_cookie(request), "")
 
 
 def _cookie(request: web.Request) -> str:

@@ -26,6 +26,9 @@ class Tally(msgspec.Struct, frozen=True):
     released_right: bool | None
     weight: float = 1.0
     count: int = 1
+    #: Whether a correction could have come only as another request with no session, and one did.
+    lone: bool = False
+    retried: bool = False
     #: Turns of one group, such as a customer's, tend to go the same way. "" is no group.
     group: str = ""
 
@@ -92,9 +95,14 @@ def figures(tallies: Iterable[Tally]) -> Figures:
     for tally in whole:
         counts[tally.cell] += tally.count
 
-    helped = _rate([(t, t.cell == "fixed") for t in whole if not t.first_right])
+    # Until a lone call's retry has been recognised, one that seems stopped may have been fixed.
+    lone = [tally for tally in labelled if tally.lone]
+    is_blind = any(t.cell == "stopped" for t in lone) and not any(t.retried for t in lone)
+    watched = [tally for tally in whole if not (is_blind and tally.lone)]
+
+    helped = _rate([(t, t.cell == "fixed") for t in watched if not t.first_right])
     harmed = _rate([(t, t.cell != "kept") for t in whole if t.first_right])
-    total = sum(t.weight * t.count for t in whole)
+    total = 0 if is_blind else sum(t.weight * t.count for t in whole)
     wrong = sum(t.weight * t.count for t in whole if not t.first_right)
     gain = sum(t.weight * t.count * (bool(t.released_right) - t.first_right) for t in whole)
     return Figures(

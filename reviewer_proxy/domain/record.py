@@ -131,6 +131,10 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
         call = self.first_call
         return _listed_name(call.full_name[: 2 * _LONGEST_TOOL]) if call else ""
 
+    def may_be_retried_by(self, later: "Review") -> bool:
+        is_blocked = self.mode == "enforce" and self.status in ("revise", "deny")
+        return is_blocked and self.id < later.id
+
     @property
     def turn(self) -> str:
         return self.retry_of or self.id

@@ -73,7 +73,7 @@ class Entrance:
             raise
         request[VISIT] = visit = Visit(meter, holder.key.upstreams, config.server.client_seconds)
         try:
-            tracing.follow(request.headers)
+            tracing.follow(request.headers, holder.name)
             return await doors[holder.key.tenant][route](request)
         finally:
             meter.requests -= 1

@@ -15,6 +15,7 @@ from reviewer_proxy.domain.verdict import APPROVAL, PERSON, Verdict
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.hearing import Hearing
+from reviewer_proxy.flows.links import Linker
 from reviewer_proxy.flows.people import People, with_seals
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewers
@@ -35,8 +36,11 @@ class Adviser(msgspec.Struct, kw_only=True):
     reviewers: Reviewers
     sessions: Sessions
     people: People
+    linker: Linker
     store: Store
     background: Background
+    #: For work that can be dropped at shutdown.
+    upkeep: Background
     emit: Emit
     auditor: Auditor | None = None
 
@@ -48,9 +52,10 @@ class Adviser(msgspec.Struct, kw_only=True):
         """For a call that the client runs itself."""
         async with self.turn(proposal) as confirm:
             review = await self.review(proposal)
-            if confirm and review.released is not None:
+            if review.released is not None:
                 await self.secure(review, proposal)
-                await confirm()
+                if confirm:
+                    await confirm()
         self.note_answer(proposal, review)
         return review
 
@@ -79,6 +84,7 @@ class Adviser(msgspec.Struct, kw_only=True):
             self._close(hearing, replace(review, verdict=_SHADOW_IS_BEHIND))
         elif not self.store.is_behind:
             self._record(hearing, review)
+            self.linker.note_shadowed(review)
             self.background.start(self._shadow(hearing, review))
         if session := proposal.session:
             session.note(review, hearing.context.conversation.transcript)
@@ -117,7 +123,10 @@ class Adviser(msgspec.Struct, kw_only=True):
         return self._close(hearing, hearing.with_grants(review))
 
     async def _shadow(self, hearing: Hearing, opened: Review) -> None:
-        self._close(hearing, await hearing.concluded(opened))
+        review = await hearing.concluded(opened)
+        if self.linker.may_link_elsewhere(review) and not self.linker.has_seen(review):
+            await self.linker.catch_up()
+        self._close(hearing, review)
 
     async def _hold(self, hearing: Hearing, review: Review, choice: int) -> Review:
         proposal, asked = hearing.proposal, time.perf_counter()
@@ -145,12 +154,23 @@ class Adviser(msgspec.Struct, kw_only=True):
 
     def _close(self, hearing: Hearing, review: Review) -> Review:
         assert review.verdict
+        linked = self.linker.link(review, hearing.handling.label)
         if review.mode == "enforce" or not self.store.is_behind:
-            self._record(hearing, review)
-        self.emit(Reviewed(review, review.verdict, hearing.handling.label))
-        if self.auditor and review.verdict.reviewer != APPROVAL:
-            self.auditor.consider(review, hearing.context)
+            self._record(hearing, linked)
+        self.emit(Reviewed(linked, review.verdict, hearing.handling.label))
+        self._audit(hearing, linked)
+        if review.mode == "enforce" and self.linker.may_link_elsewhere(linked):
+            self.upkeep.start(self._link_late(hearing, linked))
         return review
+
+    async def _link_late(self, hearing: Hearing, review: Review) -> None:
+        if linked := await self.linker.link_late(review, hearing.handling.label):
+            self._audit(hearing, linked)
+
+    def _audit(self, hearing: Hearing, review: Review) -> None:
+        is_confirmation = review.verdict and review.verdict.reviewer == APPROVAL
+        if self.auditor and (review.retry_of or not (review.duplicate_of or is_confirmation)):
+            self.auditor.consider(review, hearing.context)
 
     def _record(self, hearing: Hearing, review: Review) -> None:
         context = hearing.context

@@ -12,9 +12,9 @@ from reviewer_proxy.domain.reviewer import Context, Handling
 from reviewer_proxy.domain.verdict import Ruling
 from reviewer_proxy.flows.proposal import Proposal
 from reviewer_proxy.flows.reviewing import Reviewing
-from reviewer_proxy.flows.session import Turn
 from reviewer_proxy.knowledge.feedback import out_of_rounds
 from reviewer_proxy.review.strategies import Supplied
+from reviewer_proxy.telemetry import tracing
 
 
 class Hearing(msgspec.Struct):
@@ -53,6 +53,8 @@ class Hearing(msgspec.Struct):
             mode=self.handling.mode,
             strategy=proposal.strategy or self.handling.strategy,
             user=self.context.user,
+            key=tracing.key_name(),
+            trace=tracing.trace_id(),
             bundle=self.reviewing.bundle.version,
             drafts=self.context.with_secrets_marked(proposal.drafts),
             mark=transcript.mark if proposal.session else 0,
@@ -85,7 +87,7 @@ class Hearing(msgspec.Struct):
             "" if choice is None else reviewing.chain.question(drafts[choice], verdict, context)
         )
         unjudged = (None,) * (len(drafts) - len(ruling.verdicts))
-        return replace(
+        review = replace(
             opened,
             drafts=drafts,
             retry_of=turn.id if turn else None,
@@ -97,9 +99,9 @@ class Hearing(msgspec.Struct):
             duplicate_of=None if choice is None else _approved_by(opened),
             question=question,
             lessons=_lessons(ruling, context, reviewing),
-            unchanged=_is_unchanged(turn, ruling, choice),
             seconds=time.perf_counter() - started,
         )
+        return replace(review, unchanged=turn.is_unchanged_in(review)) if turn else review
 
     def with_grants(self, review: Review) -> Review:
         """Adds what a later call needs, to be let through on the strength of this review."""
@@ -133,9 +135,3 @@ def _lessons(ruling: Ruling, context: Context, reviewing: Reviewing) -> tuple[st
     return (
         tuple(each.id for each in reviewing.prompts.lessons_for(judged, context)) if judged else ()
     )
-
-
-def _is_unchanged(turn: Turn | None, ruling: Ruling, choice: int | None) -> bool:
-    if turn is None or choice is None:
-        return False
-    return ruling.drafts[choice].fingerprint == turn.first.fingerprint

@@ -1,9 +1,8 @@
 """What the proxy knows of one conversation. It follows from the records, so it can be rebuilt."""
 
 import asyncio
-import time
+from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import msgspec
 
@@ -19,21 +18,13 @@ from reviewer_proxy.domain.conversation import (
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.outcome import MEMORY_SECONDS, UNKNOWN
 from reviewer_proxy.domain.record import CLIENT_RUNS, Door, Result, Review
-from reviewer_proxy.domain.tool_names import canonical_name
 from reviewer_proxy.domain.verdict import APPROVAL, Verdict
 from reviewer_proxy.flows.approvals import Approvals
+from reviewer_proxy.flows.turns import Turn, outlines
 from reviewer_proxy.wire.models.history import FOOTPRINT
 
 _OVERHEAD_BYTES = 2048
-
-
-class Turn(NamedTuple):
-    """A turn whose drafts so far were all rejected."""
-
-    id: str
-    rounds: int
-    first: Draft
-    until: float
+_MOST_OPEN_TURNS = 32
 
 
 class Session:
@@ -58,7 +49,7 @@ class Session:
         self._steps: dict[tuple[str, int], Step] = {}
         self._origins: dict[str, tuple[str, int]] = {}
         self._setbacks: dict[tuple[str, bytes], Setback] = {}
-        self._turns: dict[str, Turn] = {}
+        self._turns = deque[Turn](maxlen=_MOST_OPEN_TURNS)
         self._held_bytes = _OVERHEAD_BYTES
 
     @property
@@ -82,8 +73,10 @@ class Session:
         return msgspec.structs.replace(seen, observed=(*self._steps.values(), *unheard))
 
     def open_turn(self, review: Review) -> Turn | None:
-        turn = self._turns.get(_turn_key(review))
-        return turn if turn and time.time() < turn.until else None
+        since = review.created_at - MEMORY_SECONDS
+        turns = [e for e in self._turns if e.backend == review.backend and e.rejected_at > since]
+        calls = outlines(review) if turns else []
+        return next((turn for turn in reversed(turns) if turn.is_retried_by(calls)), None)
 
     def refuse_if_stale(self) -> None:
         if self.is_stale:
@@ -130,7 +123,7 @@ class Session:
             self._setbacks[backend, call.fingerprint] = Setback(None, until, mark)
 
     def _note_release(self, review: Review, draft: Draft) -> None:
-        self._turns.pop(_turn_key(review), None)
+        self._end_turn(review)
         if review.door in CLIENT_RUNS:
             self._advised += [Step(call, UNKNOWN) for call in draft.calls]
             self._setbacks.clear()  # The client runs it, and we will not hear what it changed.
@@ -140,11 +133,9 @@ class Session:
             self._steps[review.id, position] = Step(call, UNKNOWN, seen=True)
 
     def _note_rejection(self, review: Review, overall: Verdict) -> None:
-        key, until = _turn_key(review), review.decided_at + MEMORY_SECONDS
-        earlier = self._turns.pop(key, None)
-        if not review.last_round and review.door != "model":
-            first = earlier.first if earlier and review.retry_of else review.drafts[0]
-            self._turns[key] = Turn(review.turn, review.round, first, until)
+        until, earlier = review.decided_at + MEMORY_SECONDS, self._end_turn(review)
+        if not review.last_round and (turn := Turn.after(review, earlier)):
+            self._turns.append(turn)
 
         verdicts = review.verdicts if len(review.drafts) > 1 else (overall,)
         for draft, verdict in zip(review.drafts, verdicts, strict=True):
@@ -156,8 +147,7 @@ class Session:
                     verdict, repeated.until if repeated else until, review.mark
                 )
 
-
-def _turn_key(review: Review) -> str:
-    """The next call to the same tool continues a turn."""
-    call = review.first_call
-    return f"{review.backend}/{canonical_name(call.name)}" if call else ""
+    def _end_turn(self, review: Review) -> Turn | None:
+        if turn := next((each for each in self._turns if each.id == review.retry_of), None):
+            self._turns.remove(turn)
+        return turn

@@ -13,9 +13,10 @@ from reviewer_proxy.domain.errors import BadInput, Conflict, NotFound
 from reviewer_proxy.domain.people import ApprovalRequest, Deed, Run
 from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Review, new_id
 from reviewer_proxy.domain.verdict import PERSON
-from reviewer_proxy.store import approvals, decisions, tables
+from reviewer_proxy.store import approvals, decisions, links, tables
 from reviewer_proxy.store.reading import Record, labels_of, record_of, records_named
 
+_JUST_NOW_SECONDS = 15
 _OVERTAKEN = "Somebody else has just decided this call. Reload the page to see how."
 
 
@@ -44,6 +45,23 @@ def put_label(connection: sa.Connection, label: Label, weight: float | None = No
     label = replace(label, weight=weight or next(iter(earlier), 1.0))
     decisions.put_label(connection, label)
     return label
+
+
+def link(
+    connection: sa.Connection, review_id: str, rejected_id: str | None, author: str
+) -> tuple[Review, Review]:
+    """Returns the review as it was, and as it is now."""
+    review, turn, unchanged = record_of(connection, review_id).review, None, False
+    if rejected_id:
+        rejected = record_of(connection, rejected_id).review
+        if not rejected.may_be_retried_by(review):
+            raise BadInput("`retry_of` must name an earlier review whose call was blocked")
+        turn, first = rejected.turn, record_of(connection, rejected.turn).review.drafts[0]
+        chosen = None if review.choice is None else review.drafts[review.choice]
+        unchanged = chosen is not None and chosen.fingerprint == first.fingerprint
+    links.set_links(connection, review_id, retry_of=turn, unchanged=unchanged)
+    decisions.note_deed(connection, author, "linked" if turn else "unlinked", review_id)
+    return review, replace(review, retry_of=turn, unchanged=unchanged)
 
 
 def requests_of(connection: sa.Connection, review: Review) -> dict[int, list[ApprovalRequest]]:
@@ -143,8 +161,10 @@ def revoke(connection: sa.Connection, review_id: str, author: str) -> ApprovalRe
 
 def last_decision(connection: sa.Connection, author: str) -> Decision | None:
     deed = next(iter(decisions.deeds(connection, "", 1, author)), None)
-    if deed is None or deed.action not in ("approved", "denied", "allowed", "revoked"):
-        return Decision(deed) if deed else None
+    if deed is None or deed.created_at < time.time() - _JUST_NOW_SECONDS:
+        return None
+    if deed.action not in ("approved", "denied", "allowed", "revoked"):
+        return Decision(deed)
     for record in records_named(connection, [deed.subject]):
         for candidate, requests in requests_of(connection, record.review).items():
             return Decision(deed, record.review.drafts[candidate], requests[-1])

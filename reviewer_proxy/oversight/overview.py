@@ -89,7 +89,8 @@ def overview(connection: sa.Connection, scope: Scope) -> Overview:
     )
     sums = sums_by(connection, grain, since, "measure", "tool", "mode", measure=list(DECISIONS))
     for (decision, tool, mode), count in sums.items():
-        counts[tool, mode][decision] = int(count)
+        if count > 0:
+            counts[tool, mode][decision] = int(count)
     tools = [
         ToolRow(tool, mode, decisions, figures(tallies[source, mode][tool] * (source != "outcome")))
         for (tool, mode), decisions in sorted(counts.items(), key=lambda e: -sum(e[1].values()))
@@ -127,7 +128,7 @@ def _points(
     return step, [
         Point(
             start,
-            {decision: int(each[decision]) for decision in DECISIONS},
+            {decision: max(0, int(each[decision])) for decision in DECISIONS},
             each["added_seconds"] / each["answers"] if each["answers"] else None,
             int(each["input_tokens"]),
             int(each["output_tokens"]),

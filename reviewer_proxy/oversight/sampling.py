@@ -105,7 +105,7 @@ def _grouped(
 
 def _units(connection: sa.Connection, after: str, up_to: str) -> list[Unit]:
     c, judged = reviews.c, labels.alias()
-    trace = sa.func.coalesce(c.session, c.id)
+    trace = sa.func.coalesce(c.session, c.retry_of, c.id)
     by_judge = (
         (judged.c.review_id == c.id) & (judged.c.candidate == 0) & (judged.c.source == "judge")
     )
@@ -128,6 +128,7 @@ def _units(connection: sa.Connection, after: str, up_to: str) -> list[Unit]:
         .select_from(reviews.outerjoin(judged, by_judge))
         .outerjoin(outcomes, outcomes.c.session == c.session)
         .where(c.id > after, c.id <= up_to, c.decision.is_not(None), trace.not_in(queued))
+        .where(c.duplicate_of.is_(None))
         .group_by(trace)
     )
     return [

@@ -9,15 +9,16 @@ import sqlalchemy as sa
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Message, Transcript
 from reviewer_proxy.domain.outcome import is_rejection
-from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.record import Review, first_id_at
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.reading import Record, record_of, records_named
-from reviewer_proxy.store.tables import reviews, sessions
+from reviewer_proxy.store.tables import TROUBLED, reviews, sessions
 from reviewer_proxy.wire.chat import read_transcript
 
 MOST_REVIEWS = 100
 _MOST_MESSAGES = 400
 _MOST_CHANGES = 40
+_MOST_CHOICES, _LONGEST_PAUSE = 10, 3600
 
 
 class Said(msgspec.Struct, frozen=True):
@@ -93,11 +94,12 @@ class Trail(NamedTuple):
 def trail_of(connection: sa.Connection, review_id: str, following: int = 0) -> Trail:
     """The session as far as a review, and `following` reviews on."""
     records, earlier, later = [record_of(connection, review_id)], [], []
-    if session := records[0].review.session:
-        ids, preceding = (
-            sa.select(reviews.c.id).filter_by(session=session),
-            MOST_REVIEWS - following,
-        )
+    session, turn = records[0].review.session, records[0].review.turn
+    if session or records[0].review.retry_of or following:
+        # With no session, a turn is as much as is known to belong together.
+        in_turn = (reviews.c.id == turn) | (reviews.c.retry_of == turn)
+        ids = sa.select(reviews.c.id).where(reviews.c.session == session if session else in_turn)
+        preceding = MOST_REVIEWS - following
         before = ids.where(reviews.c.id <= review_id).order_by(reviews.c.id.desc())
         after = ids.where(reviews.c.id > review_id).order_by(reviews.c.id)
         earlier = [*connection.scalars(before.limit(preceding + 1))]
@@ -113,6 +115,16 @@ def trail_of(connection: sa.Connection, review_id: str, following: int = 0) -> T
     return Trail(
         records, transcript, len(earlier) > MOST_REVIEWS - following, len(later) > following
     )
+
+
+def rejections_before(connection: sa.Connection, review: Review) -> list[Review]:
+    """The latest that it might be a retry of, for a person to choose from."""
+    c, since = reviews.c, first_id_at(review.created_at - _LONGEST_PAUSE)
+    whose = c.session.is_not_distinct_from(review.session), c.user.is_not_distinct_from(review.user)
+    recent = sa.select(c.id).where(TROUBLED, c.id < review.id, c.id >= since, *whose)
+    ids = connection.scalars(recent.order_by(c.id.desc()).limit(_MOST_CHOICES)).all()
+    found = (record.review for record in reversed(records_named(connection, ids)))
+    return [each for each in found if each.may_be_retried_by(review)]
 
 
 def _calls(message: Message) -> Iterator[tuple[str | None, str, bytes]]:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,6 +19,26 @@ DECISIONS = ("approve", "corrected", "revise", "deny", "held", "unavailable")
 _MOST_TOOLS = 200
 
 
+class Counted(NamedTuple):
+    """What one review adds to the sums."""
+
+    status: str
+    tool: str
+    #: Stands in for the tool's name where there are too many of those.
+    label: str
+    mode: Mode
+    opens_turn: bool
+
+    @classmethod
+    def of(cls, review: Review, label: str) -> "Counted | None":
+        status = review.status
+        if review.duplicate_of or status == "pending":
+            return None
+        # An outage is not a verdict, and nobody knows what a person would have said.
+        opens_turn = not review.retry_of and status not in ("unavailable", "held")
+        return cls(status, review.tool, label, review.mode, opens_turn)
+
+
 class Sums:
     """What has happened since the last `take`."""
 
@@ -29,7 +49,7 @@ class Sums:
     def observe(self, event: Event) -> None:
         sums = self._sums
         if type(event) is Reviewed:
-            self.count(event.review, event.tool)
+            self.count(Counted.of(event.review, event.tool))
         elif type(event) is Answered:
             sums["answers", "", ""] += 1
             sums["added_seconds", "", ""] += event.added_seconds
@@ -37,17 +57,15 @@ class Sums:
             sums["input_tokens", event.role, ""] += event.input_tokens
             sums["output_tokens", event.role, ""] += event.output_tokens
 
-    def count(self, review: Review, label: str, times: int = 1) -> None:
+    def count(self, counted: Counted | None, times: int = 1) -> None:
         """With -1, it takes back a review that has been linked to another since."""
-        if review.duplicate_of:
+        if counted is None:
             return
-        status, tool = review.status, review.tool
+        status, tool, label, mode, opens_turn = counted
         if len(self._tools) < _MOST_TOOLS:
             self._tools.add(tool)
-        self._sums[status, tool if tool in self._tools else label, review.mode] += times
-        # An outage is not a verdict, and nobody knows what a person would have said.
-        opens_turn = not review.retry_of and status not in ("unavailable", "held")
-        self._sums["turns", "", review.mode] += times * opens_turn
+        self._sums[status, tool if tool in self._tools else label, mode] += times
+        self._sums["turns", "", mode] += times * opens_turn
 
     def take(self) -> Iterator[dict[str, Any]]:
         sums, now = self._sums, int(time.time())

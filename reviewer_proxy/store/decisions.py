@@ -4,12 +4,9 @@ import sqlalchemy as sa
 
 from reviewer_proxy.domain.people import Deed
 from reviewer_proxy.domain.record import Label, new_id, time_of
-from reviewer_proxy.store import approvals
 from reviewer_proxy.store.reading import label_row
 from reviewer_proxy.store.tables import audit, labels
 from reviewer_proxy.store.writer import upsert
-
-waiting_holds = approvals.waiting
 
 
 def put_label(connection: sa.Connection, label: Label) -> None:

@@ -13,31 +13,49 @@ from reviewer_proxy.domain.reviewer import Mode
 from reviewer_proxy.store.activity import DAY, HOUR, turns_by_mode
 from reviewer_proxy.store.tables import labels, reviews
 
-_first, _retry = reviews.alias("first"), reviews.alias("retry")
-_first_label, _released_label = labels.alias("first_label"), labels.alias("released_label")
+_first, _retry, _later = (reviews.alias(name) for name in ("first", "retry", "later"))
+_first_label, _released_label, _other_label = (labels.alias() for _ in range(3))
 
+# A second review of the same call stands in for the first only while that has no label.
+_is_counted_elsewhere = sa.exists().where(
+    _other_label.c.review_id == _first.c.duplicate_of,
+    _other_label.c.source == _first_label.c.source,
+)
 # An outage is not a verdict, so it opens no turn.
-_opens_turn = _first.c.retry_of.is_(None) & _first.c.decision.in_(["approve", "revise", "deny"])
+_opens_turn = (
+    _first.c.retry_of.is_(None)
+    & _first.c.decision.in_(["approve", "revise", "deny"])
+    & (_first.c.duplicate_of.is_(None) | ~_is_counted_elsewhere)
+)
+_retries = sa.select(sa.func.min(_later.c.id)).where(_later.c.retry_of == _first.c.id)
+_retries = _retries.correlate(_first)
+_released_retry = _retries.where(_later.c.choice.is_not(None)).scalar_subquery()
 _released_id = sa.func.coalesce(_retry.c.id, _first.c.id)
 _released_choice = sa.func.coalesce(_retry.c.choice, _first.c.choice)
+# A reply in text after a rejection ran nothing, unless a label says that text was the answer.
+_ran_nothing = (_first.c.decision != "approve") & _retry.c.id.is_(None)
 
 _TALLY = (
     _first_label.c.source,
     _first.c.mode,
     _first_label.c.correct,
     _first.c.first_rejected,
-    _released_choice.is_not(None),
+    (_released_label.c.correct.is_not(None) | ~_ran_nothing).label("released"),
     sa.func.coalesce(
         _released_label.c.correct, sa.case((_retry.c.unchanged, _first_label.c.correct))
-    ),
+    ).label("released_right"),
     _first_label.c.weight,
+    _first.c.lone,
+    sa.case((_first.c.lone & _first.c.first_rejected, _retries.scalar_subquery()))
+    .is_not(None)
+    .label("retried"),
 )
 _TALLIES = (
     sa.select(_first.c.tool, *_TALLY, sa.func.count())
     .select_from(_first_label)
     # An outer join, so that the planner starts from the few labels and not the many reviews.
     .outerjoin(_first, (_first.c.id == _first_label.c.review_id) & _opens_turn)
-    .outerjoin(_retry, (_retry.c.retry_of == _first.c.id) & _retry.c.choice.is_not(None))
+    .outerjoin(_retry, _retry.c.id == sa.case((_first.c.decision != "approve", _released_retry)))
     .outerjoin(
         _released_label,
         (_released_label.c.review_id == _released_id)
@@ -56,9 +74,11 @@ def read_tallies(connection: sa.Connection, sources: Sequence[Source], since: fl
     wanted = _first_label.c.source.in_(sources), _first_label.c.review_id >= first_id_at(since)
     tallies: Tallies = defaultdict(lambda: defaultdict(list))
     fields: list[Any]
-    for tool, source, mode, *fields in connection.execute(_TALLIES.where(*wanted)):
+    rows = connection.execute(_TALLIES.where(*wanted))
+    for tool, source, mode, *fields, lone, retried, count in rows:
         if mode:
-            tallies[source, mode][tool].append(Tally(*fields))
+            tally = Tally(*fields, count, lone, retried)  # type: ignore[call-arg]
+            tallies[source, mode][tool].append(tally)
     return tallies
 
 

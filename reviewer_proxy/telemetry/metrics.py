@@ -6,6 +6,7 @@ from functools import cache
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from reviewer_proxy.domain.record import Review
 from reviewer_proxy.telemetry.events import (
     Answered,
     Event,
@@ -77,8 +78,8 @@ class Metrics:
         series = self._series
         match event:
             case Reviewed(review, verdict, tool):
-                labels = tool, verdict.reviewer, verdict.decision, review.mode
-                series(self._decisions, tenant, *labels).inc()
+                for reviewer, decision in _decisions(review):
+                    series(self._decisions, tenant, tool, reviewer, decision, review.mode).inc()
                 series(self._review, tenant).observe(review.seconds)
                 for each in review.verdicts:
                     if each and each.reviewer == "repeats":
@@ -113,3 +114,14 @@ class Metrics:
     ) -> Histogram:
         labels = ("tenant", *labels)
         return Histogram(name, meaning, labels, NAMESPACE, registry=self._own, buckets=buckets)
+
+
+def _decisions(review: Review) -> set[tuple[str, str]]:
+    """Each with its reviewer. A rejection counts even where a later draft was approved."""
+    listed = review.listed_verdict
+    if listed is None or (review.duplicate_of and review.mode == "shadow"):
+        return set()
+    # Of drafts that compete, only the first is one that the agent would have made anyway.
+    proposed = review.verdicts if review.strategy == "progressive" else review.verdicts[:1]
+    rejections = (e for e in proposed if e and e.rejects) if len(review.drafts) > 1 else ()
+    return {(listed.reviewer, listed.decision), *((e.reviewer, e.decision) for e in rejections)}

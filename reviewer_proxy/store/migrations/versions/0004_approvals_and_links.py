@@ -14,6 +14,7 @@ revision = "0004"
 down_revision = "0003"
 
 _ROWS_AT_ONCE = 1000
+_REJECTING = ("deny", "revise")
 
 
 def upgrade() -> None:
@@ -56,8 +57,8 @@ def _fill_from_documents() -> None:
 
 
 def _columns(review: dict[str, Any]) -> dict[str, Any]:
-    verdict, choice, drafts = review["verdict"] or {}, review["choice"], review["drafts"]
-    rejections = [v for v in review["verdicts"] if v and v["decision"] in ("deny", "revise")]
+    verdict, choice, drafts = review["verdict"] or {}, review.get("choice"), review["drafts"]
+    rejections = [v for v in review.get("verdicts", ()) if v and v["decision"] in _REJECTING]
     if choice is not None and not drafts[choice]["calls"] and review["verdicts"][0] in rejections:
         verdict = min(rejections, key=lambda each: each["decision"] != "deny")
     elif review["mode"] == "shadow" and review.get("question") and verdict["decision"] == "approve":
