@@ -90,19 +90,29 @@ def report(source: Source, mode: Mode, tallies: Iterable[Tally], turns: int) -> 
 
 def figures(tallies: Iterable[Tally]) -> Figures:
     labelled = list(tallies)
+    found, lone = _figures(labelled), [tally for tally in labelled if tally.lone]
+    if any(t.retried for t in lone) or not any(t.cell == "stopped" for t in lone):
+        return found
+    # Until a lone call's retry has been recognised, one that seems stopped may have been fixed.
+    rest = _figures([tally for tally in labelled if not tally.lone])
+    return msgspec.structs.replace(
+        found,
+        helpfulness=rest.helpfulness,
+        benefit_risk=_quotient(rest.helpfulness, found.harmfulness),
+        net_change_per_100=rest.net_change_per_100,
+        net_change_interval=rest.net_change_interval,
+    )
+
+
+def _figures(labelled: list[Tally]) -> Figures:
     whole = [tally for tally in labelled if tally.cell]
     counts: Counter[Cell | None] = Counter()
     for tally in whole:
         counts[tally.cell] += tally.count
 
-    # Until a lone call's retry has been recognised, one that seems stopped may have been fixed.
-    lone = [tally for tally in labelled if tally.lone]
-    is_blind = any(t.cell == "stopped" for t in lone) and not any(t.retried for t in lone)
-    watched = [tally for tally in whole if not (is_blind and tally.lone)]
-
-    helped = _rate([(t, t.cell == "fixed") for t in watched if not t.first_right])
+    helped = _rate([(t, t.cell == "fixed") for t in whole if not t.first_right])
     harmed = _rate([(t, t.cell != "kept") for t in whole if t.first_right])
-    total = 0 if is_blind else sum(t.weight * t.count for t in whole)
+    total = sum(t.weight * t.count for t in whole)
     wrong = sum(t.weight * t.count for t in whole if not t.first_right)
     gain = sum(t.weight * t.count * (bool(t.released_right) - t.first_right) for t in whole)
     return Figures(
