@@ -9,7 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reviewer_proxy.config.serving import Store
-from reviewer_proxy.domain.credentials import mask
+from reviewer_proxy.domain.calls import Call, Draft
+from reviewer_proxy.domain.conversation import Conversation, Step
+from reviewer_proxy.domain.credentials import Masker, mask
+from reviewer_proxy.domain.outcome import UNKNOWN
+from reviewer_proxy.domain.placeholders import Keyed
+from reviewer_proxy.domain.restoring import StoredConversation
 from reviewer_proxy.store import erasure, tables
 from reviewer_proxy.store.database import open_database
 from tests.client import LIMIT_RULE, call, exchange, user
@@ -97,12 +102,24 @@ PIECES = [
 TEXTS = st.lists(st.sampled_from(PIECES + SECRETS)).map("".join)
 
 
-@given(st.dictionaries(TEXTS, TEXTS | st.integers()), st.booleans(), st.integers(0, 80))
-def test_masking_keeps_lengths_and_json(value, ascii_only, start):
+@given(st.dictionaries(TEXTS, TEXTS | st.integers()), st.booleans())
+def test_masking_keeps_json(value, ascii_only):
     data = json.dumps(value, ensure_ascii=ascii_only, separators=(",", ":")).encode()
-    masked = mask(data, start)
-    assert len(masked) == len(data)
-    assert len(json.loads(masked, object_pairs_hook=list)) == len(value)
+    assert len(json.loads(mask(data), object_pairs_hook=list)) == len(value)
+
+
+NAMED = st.dictionaries(st.sampled_from(["password", "pin", "text"]), TEXTS | st.integers())
+
+
+@given(NAMED, NAMED, st.booleans())
+def test_the_same_call_restores_a_stored_one_whole(arguments, inner, ascii_only):
+    live = Call.of("save", arguments | {"body": json.dumps(inner, ensure_ascii=ascii_only)})
+    masker = Masker(Keyed("key"))
+    stored = Call.of("save", masker.throughout(lambda: live.masked(masker)), is_stored=True)
+    conversation = StoredConversation.of(Conversation(observed=[Step(stored, UNKNOWN)]), "key")
+    draft = Draft((live,))
+    [step] = conversation.restored(conversation.secrets([draft]), draft).observed
+    assert step.call.arguments == live.arguments
 
 
 async def test_a_masked_value_still_counts_as_given(start):

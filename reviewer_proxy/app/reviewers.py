@@ -20,6 +20,7 @@ from reviewer_proxy.review.grounding import GroundingCheck
 from reviewer_proxy.review.handling import Handlings
 from reviewer_proxy.review.model import ModelReviewer
 from reviewer_proxy.review.repeats import RepeatCheck
+from reviewer_proxy.review.restored import RestoredChecks
 from reviewer_proxy.review.schema import ArgumentNamesCheck, SchemaCheck
 from reviewer_proxy.review.scorer.weights import Weights
 from reviewer_proxy.review.strategies import Strategies
@@ -43,12 +44,13 @@ async def open_reviewers(
     if config.rules:
         from reviewer_proxy.review.rules import RulesCheck  # CEL is slow to import.
 
-        checks.append(rules := RulesCheck(config))
+        rules = RulesCheck(config)
         # The tools at a model door, an MCP server or a backend with no document are not known yet.
         known = upstreams.catalogues if upstreams and not (config.models or config.mcp) else {}
         if known and len(known) == len(config.tools):
             rules.refuse_unmatched(list(known.values()))
 
+    restored = RestoredChecks(checks, rules, config)
     review, handlings = config.review, Handlings(config)
     named = {SCORER: config.scorer.weights, CONTRACTS: review.mined_contracts}
     base = Bundle(shipped_files() | {name: read_text(path) for name, path in named.items() if path})
@@ -66,7 +68,7 @@ async def open_reviewers(
                 bundle, review.policy, review.prompt_chars, review.lesson_tokens
             )
             model = ModelReviewer(client, prompts) if client else None
-            chain = Chain(checks, scorer_under(bundle), model, rules.question if rules else None)
+            chain = Chain([restored], scorer_under(bundle), model, restored.question)
             mined = parse_mined(bundle.files.get(CONTRACTS, "{}"), review.mined_contracts)
             strategies = Strategies(chain, review.candidates)
             monitor = Monitor(config.contracts, mined)

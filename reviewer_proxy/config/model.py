@@ -95,6 +95,7 @@ class ToolSettings(Section):
     reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
     error_effect: Annotated[ErrorEffect, AnyCase] | None = None
     secret_arguments: frozenset[Text] | None = None
+    visible_arguments: frozenset[Text] | None = None
 
     @property
     def relaxes(self) -> bool:

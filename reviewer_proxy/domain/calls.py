@@ -8,9 +8,11 @@ from typing import Any, Self
 import msgspec
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.credentials import may_hold_secrets, redact
+from reviewer_proxy.domain.credentials import Masker, holds_a_credential
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.domain.schema import ANY, Schema
+from reviewer_proxy.domain.secret_marks import NO_MARKS, Marks
+from reviewer_proxy.domain.secret_text import may_hold_secrets
 
 #: The argument that holds a request body which is neither a JSON object nor a form.
 WHOLE_BODY = "body"
@@ -43,6 +45,10 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     variant: str = ""
     #: Arguments that are credentials, whatever their names look like.
     secrets: Collection[str] = ()
+    #: What the tool's schema and the operator say is secret, and what is not.
+    marks: Marks = NO_MARKS
+    #: Whether it was read from the store, so that a placeholder in it stands for a secret.
+    is_stored: bool = False
 
     @classmethod
     def of(cls, name: str, arguments: dict[str, Any], **more: Any) -> Self:
@@ -69,10 +75,20 @@ class Call(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def shown(self) -> bytes:
-        """The arguments as JSON, without credentials: all that a model or a person gets to see."""
-        if self.arguments and (self.secrets or may_hold_secrets(self.exact)):
-            return strict_json.dumps(redact(self.arguments, self.secrets))
+        """The arguments as JSON, without credentials: all that a log or a person gets to see."""
+        if self.arguments and (self.is_marked_secret or may_hold_secrets(self.exact)):
+            masker = Masker()
+            return strict_json.dumps(masker.throughout(lambda: self.masked(masker)))
         return self.exact
+
+    @property
+    def is_marked_secret(self) -> bool:
+        """Whether it may hold a secret of which its arguments alone give no sign."""
+        return bool(self.secrets or self.marks.secret) or holds_a_credential(self.name)
+
+    def masked(self, masker: Masker) -> Any:
+        marks = self.marks.overridden(set(self.secrets) - self.marks.visible, set())
+        return masker.arguments(f"{self.method} {self.full_name}", self.arguments, marks)
 
     @cached_property
     def fingerprint(self) -> bytes:

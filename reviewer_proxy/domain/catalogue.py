@@ -1,11 +1,14 @@
 """The tools that an agent has."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.schema import ANY, Schema
+from reviewer_proxy.domain.secret_marks import NO_MARKS, Marks, Override, marks_of
+from reviewer_proxy.domain.tool_names import matches
 from reviewer_proxy.domain.verbatim import Verbatim
 
 #: As in `browser.*`: a family of tools whose members only the provider knows.
@@ -33,6 +36,10 @@ class Tool(msgspec.Struct, frozen=True, dict=True):
         """The parameters and the body's fields as one object, which is how a call holds them."""
         return Schema.joined(self.parameters, *self.bodies.values())
 
+    @cached_property
+    def marks(self) -> Marks:
+        return marks_of(self.arguments)
+
     def argument(self, name: str) -> Schema | None:
         return self.arguments.properties.get(name)
 
@@ -44,7 +51,7 @@ class Tool(msgspec.Struct, frozen=True, dict=True):
         return open_body or self.argument(name.removeprefix("body.")) is not None
 
 
-class Catalogue(msgspec.Struct, frozen=True):
+class Catalogue(msgspec.Struct, frozen=True, dict=True):
     tools: dict[str, Tool] = {}
     #: Whether these are all the tools, so that any other name is a mistake.
     closed: bool = False
@@ -58,6 +65,19 @@ class Catalogue(msgspec.Struct, frozen=True):
             names = (call.full_name, f"{call.namespace}.{ANY_MEMBER}", call.name)
             return next((tools[name] for name in names if name in tools), None)
         return tools.get(call.name)
+
+    def marks(self, overrides: Sequence[Override], name: str, namespace: str = "") -> Marks:
+        """For a call in a conversation, of which only the tool's name is known."""
+        call = Call(name, {}, b"", namespace=namespace)
+        marks = tool.marks if (tool := self.find(call)) else NO_MARKS
+        for each in overrides:
+            if matches(name, each.tool) or matches(call.full_name, each.tool):
+                marks = marks.overridden(each.secret, each.visible)
+        return marks
+
+    @cached_property
+    def secret_arguments(self) -> frozenset[str]:
+        return frozenset(path for tool in self.tools.values() for path in tool.marks.secret)
 
 
 NO_CATALOGUE = Catalogue()

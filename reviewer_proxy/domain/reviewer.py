@@ -6,10 +6,11 @@ from typing import Literal, Protocol, get_args
 import msgspec
 from msgspec.structs import replace
 
-from reviewer_proxy.domain.calls import Call, Draft, calls_in
+from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.outcome import ErrorEffect
+from reviewer_proxy.domain.secret_marks import Override
 from reviewer_proxy.domain.verdict import Verdict
 
 Kind = Literal["read", "write"]
@@ -36,6 +37,7 @@ class Handling(msgspec.Struct, frozen=True):
     receipts: bool = True
     error_effect: ErrorEffect = "unknown"
     secret_arguments: frozenset[str] = frozenset()
+    visible_arguments: frozenset[str] = frozenset()
 
 
 class Context(msgspec.Struct, frozen=True):
@@ -51,15 +53,19 @@ class Context(msgspec.Struct, frozen=True):
     appeal: Callable[[Draft], Awaitable[Verdict | None]] | None = None
     #: When the call was made, in seconds since the epoch, where that was not just now.
     called_at: float | None = None
+    #: Which arguments the operator calls secret or visible, for the calls in the conversation.
+    overrides: Sequence[Override] = ()
 
     def with_secrets_marked(self, drafts: tuple[Draft, ...]) -> tuple[Draft, ...]:
         """The same drafts, each call knowing which of its arguments to keep out of sight."""
-        if not any(self.handling(call).secret_arguments for call in calls_in(drafts)):
-            return drafts
-        return tuple(replace(each, calls=tuple(map(self._marked, each.calls))) for each in drafts)
+        return tuple(replace(each, calls=tuple(map(self.marked, each.calls))) for each in drafts)
 
-    def _marked(self, call: Call) -> Call:
-        return replace(call, secrets={*call.secrets, *self.handling(call).secret_arguments})
+    def marked(self, call: Call) -> Call:
+        marks = self.catalogue.marks(self.overrides, call.name, call.namespace)
+        if self.overrides:
+            handling = self.handling(call)
+            marks = marks.overridden(handling.secret_arguments, handling.visible_arguments)
+        return replace(call, marks=marks) if any(marks) and not any(call.marks) else call
 
 
 class Reviewer(Protocol):

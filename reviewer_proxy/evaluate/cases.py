@@ -1,10 +1,11 @@
 """A recorded decision with labelled drafts: what `eval` replays, and what learners learn from."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft
+from reviewer_proxy.domain.calls import Call, Draft
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import Context, Kind
@@ -53,6 +54,6 @@ class Case(NamedTuple):
         return msgspec.structs.replace(context, called_at=called_at)
 
 
-def calls_of(draft: Draft) -> str:
-    calls = (f"{call.full_name}({call.shown.decode()})" for call in draft.calls)
+def calls_of(draft: Draft, show: Callable[[Call], str] = lambda call: call.shown.decode()) -> str:
+    calls = (f"{call.full_name}({show(call)})" for call in draft.calls)
     return " ".join(calls) or "no call"

@@ -9,6 +9,7 @@ import msgspec
 from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
 from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
 from reviewer_proxy.domain.record import Review, Source
+from reviewer_proxy.domain.restoring import StoredConversation
 from reviewer_proxy.evaluate.cases import Case, Labelled
 from reviewer_proxy.evaluate.traces import Trace, group_of_run
 from reviewer_proxy.flows.session import Session
@@ -22,7 +23,10 @@ OWN_VERDICT = 0.4
 
 
 def recorded_traces(
-    entries: Iterable[Entry], catalogues: Mapping[str, Catalogue], wanted: Callable[[str], bool]
+    entries: Iterable[Entry],
+    catalogues: Mapping[str, Catalogue],
+    wanted: Callable[[str], bool],
+    mask_key: str = "",
 ) -> Iterator[Trace]:
     """One for each session and backend. `catalogues` are the backends' own."""
     for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):
@@ -33,12 +37,20 @@ def recorded_traces(
         group = user or group_of_run(user, session, _setting(last, {})[0], last.review.id)
         if wanted(group):
             yield from _traces(
-                run, Trace(group, (), user=user, session=session), last.aftermath, catalogues
+                run,
+                Trace(group, (), user=user, session=session),
+                last.aftermath,
+                catalogues,
+                mask_key,
             )
 
 
 def _traces(
-    run: list[Entry], whose: Trace, aftermath: Aftermath, catalogues: Mapping[str, Catalogue]
+    run: list[Entry],
+    whose: Trace,
+    aftermath: Aftermath,
+    catalogues: Mapping[str, Catalogue],
+    mask_key: str,
 ) -> Iterator[Trace]:
     name = run[0].review.session
     session = Session(name) if name else None
@@ -51,6 +63,7 @@ def _traces(
             seen = session.conversation(transcript, review.door) if session else None
             # A draft that was rejected before is to be judged afresh.
             afresh = msgspec.structs.replace(seen or Conversation(transcript), setbacks={})
+            afresh = StoredConversation.of(afresh, mask_key)
             named = f"{name or ''}#{review.id}".removeprefix("#")
             case = Case(named, whose.group, afresh, catalogue, drafts, called_at=review.created_at)
             cases[review.backend].append(

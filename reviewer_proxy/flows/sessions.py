@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from cachetools import LRUCache
+from msgspec.structs import asdict
 
+from reviewer_proxy.domain.calls import Call, calls_in
 from reviewer_proxy.domain.catalogue import Catalogue
-from reviewer_proxy.domain.conversation import Transcript
+from reviewer_proxy.domain.conversation import Conversation, Transcript
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.record import new_id
+from reviewer_proxy.domain.record import Door, Result, Review, new_id
+from reviewer_proxy.domain.restoring import StoredConversation, StoredTranscript
 from reviewer_proxy.flows.session import Session
 from reviewer_proxy.store import claims
 from reviewer_proxy.store.reading import Known, Supplied
@@ -24,6 +27,27 @@ _LEASE_SECONDS = 15
 Confirm = Callable[[], Awaitable[None]]
 
 
+class StoredSession(Session):
+    """Its conversation can have the secrets put back that the store masked."""
+
+    def __init__(self, session_id: str, mask_key: str) -> None:
+        super().__init__(session_id)
+        self._mask_key = mask_key
+        self._masked_calls: dict[bytes, Call] = {}
+
+    def replay(self, reviews: Iterable[Review], results: Iterable[Result]) -> None:
+        reviews = list(reviews)
+        calls = (call for review in reviews for call in calls_in(review.drafts))
+        self._masked_calls |= {c.fingerprint: c for c in calls if b"[redacted" in c.exact}
+        super().replay(reviews, results)
+
+    def conversation(self, transcript: Transcript | None, door: Door) -> Conversation:
+        seen = super().conversation(transcript, door)
+        known = self._masked_calls
+        masked = {key: known[key] for _, key in seen.setbacks if key in known}
+        return StoredConversation.of(seen, self._mask_key, masked)
+
+
 class Sessions:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -34,7 +58,7 @@ class Sessions:
     async def get(self, session_id: str) -> Session:
         """If the store fails, the session `is_stale`, which only shadow mode puts up with."""
         session = self._live.get(session_id) or self._live.setdefault(
-            session_id, Session(session_id)
+            session_id, StoredSession(session_id, self._store.mask_key)
         )
         if session.is_stale or self._store.is_shared:
             await self._catch_up(session)
@@ -43,6 +67,7 @@ class Sessions:
     def forget(self) -> None:
         """After an erasure. Those that remain are rebuilt from the store."""
         self._recent.clear()
+        self._store.forget()
 
     def keep(self, session: Session) -> None:
         """Call after a change, so that the cache knows the new size."""
@@ -63,7 +88,7 @@ class Sessions:
         session.transcript = transcript or session.transcript
         session.catalogue = catalogue or session.catalogue
         if not self._store.is_behind:
-            session.revision = new_id()
+            session.revision = f"{new_id()}.{session.transcript.mark}"
             self._store.add_session(
                 session.id, session.user, session.revision, session.transcript, session.catalogue
             )
@@ -119,6 +144,10 @@ def _take_in(session: Session, supplied: Supplied) -> None:
     session.revision, session.user = supplied.revision, supplied.user or session.user
     if supplied.messages:
         session.transcript = read_transcript(supplied.messages, whole=supplied.whole)
+        if mark := supplied.revision.partition(".")[2]:
+            session.transcript = StoredTranscript(
+                **asdict(session.transcript), first_mark=int(mark)
+            )
     if supplied.tools:
         session.catalogue = read_catalogue(supplied.tools)
 

@@ -3,16 +3,18 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from reviewer_proxy.domain.calls import Call, Draft, calls_in, leaves
 from reviewer_proxy.domain.catalogue import Catalogue, Tool
-from reviewer_proxy.domain.conversation import Conversation
+from reviewer_proxy.domain.restoring import StoredConversation
 from reviewer_proxy.domain.reviewer import Context
+from reviewer_proxy.domain.secret_echoes import Source
 from reviewer_proxy.knowledge.bundle import Bundle
 from reviewer_proxy.knowledge.lessons import Lesson, lessons_in
+from reviewer_proxy.knowledge.masking import Quoter, masked
 from reviewer_proxy.knowledge.retrieval import Library
 from reviewer_proxy.knowledge.trimming import Entry, trim
 from reviewer_proxy.upstream.completion import Prompt
@@ -21,6 +23,14 @@ _OUR_TAG = re.compile(
     r"<(?=[\s/]{0,8}(tools|tool|conversation|entry|draft|call|text|lessons?|run|policy)\b)", re.I
 )
 _MOST_VALUES = 40
+
+
+class _Said(NamedTuple):
+    """An entry in its parts, since a call's arguments and a JSON result are each masked as such."""
+
+    role: str
+    parts: Sequence[str | Call]
+    tool: str = ""
 
 
 class PromptRenderer:
@@ -32,12 +42,25 @@ class PromptRenderer:
 
     def render(self, task: str, drafts: Sequence[Draft], context: Context) -> Prompt:
         """The drafts are never trimmed: what the model did not see, it has not reviewed."""
-        calls = calls_in(drafts)
         conversation = context.conversation
-        called = {tool.name for call in calls if (tool := context.catalogue.find(call))}
-        tools = described_tools(context.catalogue, called, self._budget // 3)
-        entries = trim(list(_entries(conversation)), _values(calls), self._budget * 2 // 3)
-        lessons = self.briefing(self.lessons_for(drafts, context))
+        called = {tool.name for call in calls_in(drafts) if (tool := context.catalogue.find(call))}
+        described = described_tools(context.catalogue, called, self._budget // 3)
+        said = list(_said(context))
+        learned = self.briefing(self.lessons_for(drafts, context))
+
+        def quoting(quote: Quoter) -> tuple[list[str], list[Entry], str, list[dict[str, Any]]]:
+            return (
+                [quote.text(each) for each in described],
+                [_entry(each, quote) for each in said],
+                quote.text(learned),
+                [_draft(draft, context, quote) for draft in drafts],
+            )
+
+        key, known = "", {}
+        if isinstance(conversation, StoredConversation):
+            key, known = conversation.mask_key, conversation.secrets(drafts)
+        tools, entries, lessons, shown = masked(quoting, key, sorted(known.values()))
+        entries = trim(entries, _values(shown), self._budget * 2 // 3)
         render = self._bundle.render
         return Prompt(
             system=render(task, policy=self._policy),
@@ -50,7 +73,7 @@ class PromptRenderer:
                     complete=conversation.complete,
                 ),
                 *filter(None, [lessons]),
-                render("drafts", drafts=[_draft(draft) for draft in drafts]),
+                render("drafts", drafts=shown),
             ),
         )
 
@@ -75,20 +98,20 @@ def _attribute(text: str) -> str:
     return text.replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;").replace("\n", " ")
 
 
-def _draft(draft: Draft) -> dict[str, Any]:
+def _draft(draft: Draft, context: Context, quote: Quoter) -> dict[str, Any]:
     calls = [
         {
-            "tool": _attribute(call.full_name),
+            "tool": _attribute(quote.text(call.full_name, "call")),
             "method": call.method,
-            "arguments": fence(_arguments(call)),
+            "arguments": fence(_arguments(context.marked(call), quote)),
         }
         for call in draft.calls
     ]
-    return {"text": fence(draft.content or ""), "calls": calls}
+    return {"text": fence(quote.text(draft.content or "")), "calls": calls}
 
 
-def _arguments(call: Call) -> str:
-    return f"(unreadable: {call.fault})" if call.fault else call.shown.decode()
+def _arguments(call: Call, quote: Quoter) -> str:
+    return f"(unreadable: {quote.text(call.fault)})" if call.fault else quote.arguments(call)
 
 
 def described_tools(catalogue: Catalogue, called: set[str], budget: int) -> list[str]:
@@ -122,34 +145,47 @@ def _describe(tool: Tool) -> str:
     return msgspec.json.encode(parts).decode()
 
 
-def _entries(conversation: Conversation) -> Iterator[Entry]:
+def _said(context: Context) -> Iterator[_Said]:
+    conversation = context.conversation
     tools: dict[str | None, str] = {}
     told, results = set(), itertools.count()
     for message in conversation.transcript.messages:
         if message.role == "tool":
             told.add(message.text)
-            text = f"(failed) {message.text}" if message.is_error else message.text
-            yield Entry("result", text, tools.get(message.tool_call_id, ""))
+            parts = ["(failed) ", message.text] if message.is_error else [message.text]
+            yield _Said("result", parts, tools.get(message.tool_call_id, ""))
             if receipt := conversation.transcript.receipts.get(next(results)):
-                yield Entry("receipt", receipt)
+                yield _Said("receipt", [receipt])
         elif message.text:
-            yield Entry(message.role, message.text)
+            yield _Said(message.role, [message.text])
         for each in message.tool_calls or ():
             if made := each.as_call():
                 tools[each.id] = made.name
-                yield Entry("call", _arguments(made), made.name)
+                yield _Said("call", [context.marked(made)], made.name)
     for step in conversation.observed or ():
-        call, outcome = step.call, step.outcome
+        call, outcome = context.marked(step.call), step.outcome
         if not outcome.text or outcome.text not in told:
             status = f"HTTP {outcome.status}" if outcome.status else f"outcome {outcome.state}"
-            head = f"{call.method} {_arguments(call)}\n{status} {outcome.location}".strip()
-            text = f"{head}\n{outcome.text or ''}"
-            yield Entry("result", text.strip(), f"{call.name} (seen by the proxy)")
+            head = (f"{call.method} ".lstrip(), call, f"\n{status} {outcome.location}".rstrip())
+            result = ("\n", outcome.text.rstrip()) if outcome.text else ()
+            yield _Said("result", head + result, f"{call.name} (seen by the proxy)")
         if outcome.receipt:
-            yield Entry("receipt", outcome.receipt.text)
+            yield _Said("receipt", [outcome.receipt.text])
 
 
-def _values(calls: list[Call]) -> list[str]:
-    texts = (str(value) for call in calls for _, value, _ in leaves(call.arguments))
+def _entry(said: _Said, quote: Quoter) -> Entry:
+    source: Source = "user" if said.role in ("user", "system", "developer") else "tool"
+    texts = [
+        quote.text(part, source) if isinstance(part, str) else _arguments(part, quote)
+        for part in said.parts
+    ]
+    return Entry(said.role, "".join(texts), said.tool and quote.text(said.tool, "call"))
+
+
+def _values(drafts: list[dict[str, Any]]) -> list[str]:
+    """Of the drafts as they are shown, so that a placeholder keeps the result that it came from."""
+    shown = (call["arguments"] for draft in drafts for call in draft["calls"])
+    arguments = (msgspec.json.decode(each) for each in shown if each.startswith("{"))
+    texts = (str(value) for each in arguments for _, value, _ in leaves(each))
     telling = (text for text in texts if 3 <= len(text) <= 100)
     return list(dict.fromkeys(itertools.islice(telling, _MOST_VALUES)))

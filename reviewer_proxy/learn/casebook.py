@@ -1,16 +1,21 @@
 """Shows traces to the teacher. Prose from tools is withheld, so that it can write no lesson."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from reviewer_proxy.domain.calls import calls_in
+from reviewer_proxy.domain.calls import Call, Draft, calls_in
+from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.domain.secret_echoes import Source
 from reviewer_proxy.evaluate.cases import Case, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.knowledge.masking import Quoter, masked
 from reviewer_proxy.knowledge.prompts import described_tools, fence, fenced
 from reviewer_proxy.knowledge.trimming import Entry, trim
 from reviewer_proxy.learn.workshop import Workshop
@@ -18,8 +23,12 @@ from reviewer_proxy.upstream.completion import Prompt
 
 _CHARACTERS_PER_RUN, _CHARACTERS_OF_SETTING = 12_000, 20_000
 _LONGEST_VALUE, _LONGEST_ERROR = 4, 12
+_MOST_LABELS = 8
 _WITHHELD = "[text]"
 _ENDINGS = {True: "ended well", False: "ended badly", None: "unknown"}
+
+#: Some words, and perhaps a draft to quote after them.
+Remark = str | tuple[str, Draft]
 
 
 def study(
@@ -27,21 +36,28 @@ def study(
     task: str,
     traces: Sequence[Trace],
     *,
-    remarks: Sequence[Sequence[str]] = (),
+    remarks: Sequence[Sequence[Remark]] = (),
     with_runs: bool = True,
     **values: Any,
 ) -> Prompt:
     """The task's template, the first trace's tools and policy, and each trace with its remarks."""
     bundle, policy = shop.current.bundle, shop.config.review.policy
     system = traces[0].texts("system", "developer")
-    setting = "\n\n".join(filter(None, [policy, *system]))[:_CHARACTERS_OF_SETTING]
-    tools = described_tools(traces[0].catalogue, set(), _CHARACTERS_OF_SETTING)
+    described = described_tools(traces[0].catalogue, set(), _CHARACTERS_OF_SETTING)
+
+    def quoting(quote: Quoter) -> tuple[list[str], str, list[list[Entry]]]:
+        remarked = zip(traces, remarks or [()] * len(traces), strict=True)
+        return (
+            [quote.text(each) for each in described],
+            quote.text("\n\n".join(filter(None, [policy, *system])), "user"),
+            [_Run(shop, trace, quote).entries(more) for trace, more in remarked],
+        )
+
+    tools, setting, entries = masked(quoting)
+    setting = setting[:_CHARACTERS_OF_SETTING]
     runs = [
-        {
-            "ending": _ENDINGS[trace.passed],
-            "entries": fenced([*_trimmed(trace), *(Entry("remark", text) for text in more)]),
-        }
-        for trace, more in zip(traces, remarks or [()] * len(traces), strict=True)
+        {"ending": _ENDINGS[trace.passed], "entries": fenced(each)}
+        for trace, each in zip(traces, entries, strict=True)
     ]
     parts = (
         bundle.render("tools", tools=map(fence, tools), known=bool(tools)),
@@ -64,55 +80,83 @@ def turn_as_trace(case: Case) -> Trace:
     )
 
 
-def _trimmed(trace: Trace) -> list[Entry]:
-    labels = [Entry("label", text) for text in _labels(trace)]
-    said = [Entry("feedback", trace.feedback)] if trace.feedback else []
-    drafts = (each.draft for each in trace.drafts if not each.correct)
-    values = [str(v) for call in calls_in(drafts) for v in call.arguments.values()]
-    telling = [value for value in values if 3 <= len(value) <= 100][:20]
-    return [*trim(list(_entries(trace)), telling, _CHARACTERS_PER_RUN), *labels[:8], *said]
+class _Run:
+    """Quotes one trace."""
 
+    def __init__(self, shop: Workshop, trace: Trace, quote: Quoter) -> None:
+        self._trace = trace
+        self._quote = quote
+        handlings = shop.current.handlings
+        self._context = handlings.context(Conversation(), trace.catalogue, trace.backend)
 
-def _entries(trace: Trace) -> Iterator[Entry]:
-    told = False
-    for message in trace.transcript.messages:
-        if message.role == "tool":
-            told = True
-            yield Entry("result", _withholding_prose(message.outcome))
-        elif message.text and message.role in ("user", "assistant"):
-            yield Entry(message.role, message.text)
-        for call in filter(None, (each.as_call() for each in message.tool_calls or ())):
-            yield Entry("call", call.shown.decode(), call.name)
-    for step in () if told else trace.steps:
-        yield Entry("call", step.call.shown.decode(), step.call.name)
-        yield Entry("result", _withholding_prose(step.outcome))
+    def entries(self, remarks: Sequence[Remark]) -> list[Entry]:
+        trace, quote = self._trace, self._quote
+        told = list(self._told())
+        labels = [Entry("label", text) for text in itertools.islice(self._labels(), _MOST_LABELS)]
+        said = [Entry("feedback", quote.text(trace.feedback, "user"))] if trace.feedback else []
+        drafts = (each.draft for each in trace.drafts if not each.correct)
+        wrong = (msgspec.json.decode(self._show(call)) or {} for call in calls_in(drafts))
+        values = [str(value) for arguments in wrong for value in arguments.values()]
+        telling = [value for value in values if 3 <= len(value) <= 100][:20]
+        more = [Entry("remark", self._remark(each)) for each in remarks]
+        return [*trim(told, telling, _CHARACTERS_PER_RUN), *labels, *said, *more]
 
+    def _told(self) -> Iterator[Entry]:
+        has_results = False
+        for message in self._trace.transcript.messages:
+            if message.role == "tool":
+                has_results = True
+                yield self._result(message.outcome)
+            elif message.text and message.role in ("user", "assistant"):
+                source: Source = "user" if message.role == "user" else "tool"
+                yield Entry(message.role, self._quote.text(message.text, source))
+            calls = filter(None, (each.as_call() for each in message.tool_calls or ()))
+            yield from map(self._call, calls)
+        for step in () if has_results else self._trace.steps:
+            yield self._call(step.call)
+            yield self._result(step.outcome)
 
-def _labels(trace: Trace) -> Iterator[str]:
-    for case in labelled_cases(trace):
-        for each in case.drafts:
-            if not each.correct:
-                why = f" ({each.error})" if each.error else ""
-                yield f"Labelled wrong{why}: {calls_of(each.draft)}"
-            elif each.overruled:
-                objection = f"though the reviewer objected: {each.overruled}"
-                yield f"Labelled right, {objection} The draft: {calls_of(each.draft)}"
-            elif case.kind == "write":
-                yield f"Labelled right: {calls_of(each.draft)}"
+    def _labels(self) -> Iterator[str]:
+        for case in labelled_cases(self._trace):
+            for each in case.drafts:
+                if not each.correct:
+                    why = f" ({each.error})" if each.error else ""
+                    yield self._remark((f"Labelled wrong{why}:", each.draft))
+                elif each.overruled:
+                    objection = f"though the reviewer objected: {each.overruled}"
+                    yield self._remark((f"Labelled right, {objection} The draft:", each.draft))
+                elif case.kind == "write":
+                    yield self._remark(("Labelled right:", each.draft))
+
+    def _remark(self, remark: Remark) -> str:
+        if isinstance(remark, str):
+            return self._quote.text(remark)
+        calls = (replace(c, name=self._quote.text(c.name, "call")) for c in remark[1].calls)
+        return f"{self._quote.text(remark[0])} {calls_of(Draft(tuple(calls)), self._show)}"
+
+    def _call(self, call: Call) -> Entry:
+        return Entry("call", self._show(call), self._quote.text(call.name, "call"))
+
+    def _result(self, outcome: Outcome) -> Entry:
+        text = outcome.text and self._quote.text(outcome.text)
+        return Entry("result", _withholding_prose(replace(outcome, text=text)))
+
+    def _show(self, call: Call) -> str:
+        return self._quote.arguments(self._context.marked(call))
 
 
 def _withholding_prose(outcome: Outcome) -> str:
     longest = _LONGEST_VALUE if outcome.state == "ok" else _LONGEST_ERROR
 
-    def masked(value: Any) -> Any:
+    def withheld(value: Any) -> Any:
         if isinstance(value, dict):
-            return {masked(key): masked(each) for key, each in value.items()}
+            return {withheld(key): withheld(each) for key, each in value.items()}
         if isinstance(value, list):
-            return list(map(masked, value))
+            return list(map(withheld, value))
         is_prose = isinstance(value, str) and (
             len(re.findall(r"[^\W\d_]{2,}", value)) > longest or len(value) > 12 * longest
         )
         return _WITHHELD if is_prose else value
 
-    value = masked(outcome.value)
+    value = withheld(outcome.value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

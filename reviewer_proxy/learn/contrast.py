@@ -6,12 +6,12 @@ import msgspec
 
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.evaluate.agent import StandIn
-from reviewer_proxy.evaluate.cases import Case, calls_of
+from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.knowledge.lessons import Memory, as_json, digest
 from reviewer_proxy.knowledge.prompts import fence
-from reviewer_proxy.learn.casebook import study, turn_as_trace
+from reviewer_proxy.learn.casebook import Remark, study, turn_as_trace
 from reviewer_proxy.learn.sieve import Sieve
 from reviewer_proxy.learn.tasks import Task
 from reviewer_proxy.learn.teaching import Claim, Claims, Note, Notes, Redraft
@@ -26,7 +26,7 @@ async def memories_of_task(shop: Workshop, task: Task) -> list[tuple[Memory, Lea
     redrafts = await _shadow(shop, task)
     if None in redrafts:
         return []
-    shown = [list(filter(None, redrafts)), *[list[str]()] * (len(runs) - 1)]
+    shown = [list(filter(None, redrafts)), *[list[Remark]()] * (len(runs) - 1)]
     prompt = study(shop, "claims", runs, remarks=shown, tool=task.tool)
     found = await shop.ask(prompt, Claims)
     settled = [each for each in (found.claims if found else ()) if _is_settled(each, task)]
@@ -84,7 +84,7 @@ def _is_settled(claim: Claim, task: Task) -> bool:
     return len({runs[n].owner for n in support}) > 1 and (not against or is_outranked)
 
 
-async def _shadow(shop: Workshop, task: Task) -> list[str | None]:
+async def _shadow(shop: Workshop, task: Task) -> list[Remark | None]:
     """The first failure's earliest wrong turn, drafted again. None is an answer yet to come."""
     turn = next(
         (
@@ -108,11 +108,9 @@ async def _shadow(shop: Workshop, task: Task) -> list[str | None]:
     ]
 
 
-async def _student(shop: Workshop, turn: Case, seed: int) -> str | None:
+async def _student(shop: Workshop, turn: Case, seed: int) -> Remark | None:
     assert shop.agent
     with shop.stopping_on_outage():
         draft = await StandIn(shop.agent, turn).draft(seed=seed)
-        return (
-            f"At the first wrong call, the agent's model drafted on another try: {calls_of(draft)}"
-        )
+        return "At the first wrong call, the agent's model drafted on another try:", draft
     return None

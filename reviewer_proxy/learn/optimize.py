@@ -17,7 +17,7 @@ import dspy
 from reviewer_proxy.domain.errors import SetupError
 from reviewer_proxy.domain.learning import Learned
 from reviewer_proxy.domain.verdict import Verdict
-from reviewer_proxy.evaluate.cases import Case, calls_of
+from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.evaluate.corpus import labelled_cases
 from reviewer_proxy.evaluate.sampling import sample_turns, shuffled
 from reviewer_proxy.flows.reviewing import Reviewing
@@ -206,7 +206,7 @@ class _Search:
         cases = [self._turns[int(each["Inputs"]["turn"])] for each in tried]
         runs, policy = list(map(turn_as_trace, cases)), shop.config.review.policy
         remarks = [
-            [f"The draft under review: {calls_of(case.drafts[0].draft)}", each["Feedback"]]
+            [("The draft under review:", case.drafts[0].draft), each["Feedback"]]
             for case, each in zip(cases, tried, strict=True)
         ]
         values: dict[str, Any] = {"current": fence(candidate[name]), "longest": _LONGEST_GUIDANCE}

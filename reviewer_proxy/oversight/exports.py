@@ -6,12 +6,15 @@ from typing import Literal
 import msgspec
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.calls import Call
+from reviewer_proxy.domain.calls import Call, calls_in
 from reviewer_proxy.domain.catalogue import Catalogue
-from reviewer_proxy.domain.credentials import mask
+from reviewer_proxy.domain.credentials import Masker
+from reviewer_proxy.domain.placeholders import Keyed
 from reviewer_proxy.domain.record import Label
+from reviewer_proxy.domain.secret_marks import NO_MARKS
 from reviewer_proxy.evaluate.corpus import Split, split_of
 from reviewer_proxy.oversight.labelled import Json, LabelledTurn, assistant, labelled_turns
+from reviewer_proxy.store.masking import mask_key
 
 Dataset = Literal["golden", "calibration", "steps", "repaired"]
 
@@ -19,9 +22,17 @@ Dataset = Literal["golden", "calibration", "steps", "repaired"]
 def export(
     connection: sa.Connection, dataset: Dataset, catalogues: Mapping[str, Catalogue]
 ) -> Iterator[tuple[Split, bytes]]:
+    keyed = Keyed(mask_key(connection))
     for turn in labelled_turns(connection, catalogues):
         for line in _WRITERS[dataset](turn):
-            yield split_of(turn.group), mask(msgspec.json.encode(line)) + b"\n"
+            yield split_of(turn.group), _masked(line, turn, keyed) + b"\n"
+
+
+def _masked(line: Json, turn: LabelledTurn, keyed: Keyed) -> bytes:
+    """Again, since an older version may have stored what this one knows for a secret."""
+    marks = {call.full_name: call.marks for call in calls_in(turn.record.review.drafts)}
+    masker = Masker(keyed, lambda tool, _: marks.get(tool, NO_MARKS))
+    return masker.document(msgspec.json.encode(line))
 
 
 def _golden(turn: LabelledTurn) -> Iterator[Json]:
@@ -82,7 +93,7 @@ def _case(turn: LabelledTurn, name: str) -> Json:
 
 def _draft(turn: LabelledTurn, label: Label) -> Json:
     draft = turn.record.review.drafts[label.candidate]
-    calls = [{"name": call.full_name, "arguments": call.shown.decode()} for call in draft.calls]
+    calls = [{"name": call.full_name, "arguments": call.exact.decode()} for call in draft.calls]
     truth = {"correct": label.correct, "error": None if label.correct else label.note or None}
     return {"content": draft.content, "tool_calls": calls} | truth
 

@@ -50,7 +50,7 @@ def assistant(content: str | None, calls: list[Call] | tuple[Call, ...], first_i
         {
             "id": f"call_{first_id}_{position}",
             "type": "function",
-            "function": {"name": call.full_name, "arguments": call.shown.decode()},
+            "function": {"name": call.full_name, "arguments": call.exact.decode()},
         }
         for position, call in enumerate(calls)
     ]

@@ -8,7 +8,6 @@ import msgspec
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Conversation
-from reviewer_proxy.domain.credentials import MASK
 from reviewer_proxy.review.identifiers import Identifier
 
 _DIGIT_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -48,8 +47,8 @@ class Evidence:
     def supports(self, identifier: Identifier) -> bool:
         value = identifier.text
         folded = value.casefold()
-        # A conversation that was read back from the store has its secrets masked.
-        if folded in self._words or MASK * len(value) in self._text:
+        # Older records have a star for each character of a secret.
+        if folded in self._words or "*" * len(value) in self._text:
             return True
         if identifier.shape == "address":
             return all(part in self._squashed for part in re.findall(r"[^\W_]+", folded)[:-1])

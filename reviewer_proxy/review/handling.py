@@ -10,6 +10,7 @@ from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Conversation
 from reviewer_proxy.domain.reviewer import ALL_REVIEWERS, Context, Handling, ReviewerName
+from reviewer_proxy.domain.secret_marks import Override
 from reviewer_proxy.domain.tool_names import matches
 from reviewer_proxy.wire.http_call import is_identified
 
@@ -23,6 +24,7 @@ class Handlings:
         globs = [each.tool for each in self._entries] + [each.tool for each in config.rules]
         self._labels = sorted(globs, key=lambda glob: ("*" in glob, -len(glob)))
         self._resolve = lru_cache(maxsize=4096)(self._resolve_afresh)
+        self.overrides = overrides_of(config)
         review = config.review
         self.default = Handling(
             "write", review.mode, review.strategy, "withhold", ALL_REVIEWERS, OTHER, review.max_risk
@@ -35,8 +37,9 @@ class Handlings:
         backend: str = "",
         user: str | None = None,
     ) -> Context:
+        handling = partial(self.of, backend, catalogue)
         return Context(
-            conversation, catalogue, backend, partial(self.of, backend, catalogue), user=user
+            conversation, catalogue, backend, handling, user=user, overrides=self.overrides
         )
 
     def of(self, backend: str, catalogue: Catalogue, call: Call) -> Handling:
@@ -84,6 +87,19 @@ class Handlings:
                 covers_all = entry.tool == "*" and not entry.methods
                 enforced = entry.mode == "enforce" or (enforced and not covers_all)
         return enforced
+
+
+def overrides_of(config: Config) -> list[Override]:
+    """A call in a conversation has no backend or method, so an entry with one can only mask it."""
+    return [
+        Override(
+            each.tool,
+            each.secret_arguments or frozenset(),
+            (not (each.backend or each.methods) and each.visible_arguments) or frozenset(),
+        )
+        for each in config.review.tools
+        if each.secret_arguments or each.visible_arguments
+    ]
 
 
 def _selects(entry: ToolSettings, backend: str, name: str, method: str) -> bool:

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from reviewer_proxy.domain.calls import Call, leaves
 from reviewer_proxy.domain.catalogue import Tool
-from reviewer_proxy.domain.credentials import REDACTED, is_secret
+from reviewer_proxy.domain.placeholders import PLACEHOLDER, REDACTED
 from reviewer_proxy.domain.schema import ANY, Schema
+from reviewer_proxy.domain.secret_names import is_secret
 
 #: A `code` may be reformatted, a `word` may not, and an `address` may be put together from parts.
 Shape = Literal["code", "word", "address"]
@@ -94,7 +95,7 @@ def _recognise(name: str, text: str) -> Identifier | None:
         return Identifier(name, text, "word")
     parts = words(name) or ("",)
     if parts[-1] in _ID_WORDS or (parts[-1] in ("number", "no") and _NUMBERED.intersection(parts)):
-        if _ID_PLACEHOLDER.fullmatch(text):
+        if _ID_PLACEHOLDER.fullmatch(text) or PLACEHOLDER.fullmatch(text):
             return Identifier(name, text, "word")
         return Identifier(name, text, "code") if _OPAQUE.search(text) else None
     return Identifier(name, text, "word") if parts in _CREDENTIALS else None

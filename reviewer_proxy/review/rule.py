@@ -62,7 +62,7 @@ class Rule:
         """Raises BadInput, with words for the agent, where the rule cannot be evaluated."""
         functions = self._functions
         if self._finds_results:
-            functions = functions | Results(context.conversation.steps()).functions()
+            functions = functions | Results(context.conversation.steps(), self.reading).functions()
         if self._reads_results:
             # A rule nearly always reads only the results of the tools that it names. Any
             # other is an error in this quicker try, never a wrong answer.
@@ -134,7 +134,7 @@ class Rule:
         wanted = self._reads_results and (all_results or tool in self.reading.strings)
         fields = {name: read(step) for name, read in self._step_fields.items()}
         fields |= {"tool": tool, "args": self.reading.read_earlier(step.call, args)}
-        return fields | {"result": step.outcome.value} if wanted else fields
+        return fields | {"result": self.reading.result_of(step.outcome)} if wanted else fields
 
     def _spell(self, call: Call) -> str:
         name, spellings = canonical_name(call.name), self._tool_spellings

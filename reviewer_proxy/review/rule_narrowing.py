@@ -7,7 +7,7 @@ Handing a call to CEL costs far more than looking at it here. This applies only 
 import re
 from typing import Any, NamedTuple
 
-from reviewer_proxy.domain.credentials import REDACTED
+from reviewer_proxy.domain.placeholders import REDACTED
 from reviewer_proxy.review.rule_reading import Reading
 
 _USE = re.compile(r"\bcalls\b(?:\.exists\(\s*(\w+)\s*,)?")

@@ -9,12 +9,13 @@ import contextlib
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from reviewer_proxy.domain import strict_json
-from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY, Call
-from reviewer_proxy.domain.credentials import REDACTED
+from reviewer_proxy.domain.calls import EVERY_ARGUMENT, WHOLE_BODY, Call, leaves
 from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.domain.placeholders import PLACEHOLDER, REDACTED
 from reviewer_proxy.wire.styles import as_boolean, as_number
 
 STRING_OR_COMMENT = re.compile(
@@ -40,8 +41,14 @@ _LOOP = re.compile(
 )
 _IN_RESULT = re.compile(r"(?!args\b).*\.result\b")
 _GUARDED = re.compile(r"\bhas\([\w.]*\.(\w+)\)")
+_LOOKED_INTO = (
+    re.compile(r"\.(\w+)\s*\.(?!(?:contains|startsWith|endsWith)\(\s*[A-Za-z_])\w+\("),
+    re.compile(r"\.(\w+)\s*[<>]|[<>]=?\s*[\w.]*\.(\w+)"),
+    re.compile(r"\b(?:size|int|double)\((?:[^()]|\([^()]*\))*\.(\w+)\)"),
+)
 _ITEMS = "items_of__"
 
+_T = TypeVar("_T")
 _Cast = Callable[[str, Any], Any]
 
 
@@ -66,6 +73,8 @@ class Reading:
         self._guarded = set(map(self._name, guarded))
         self._spellings = {fold(name): name for name in self._fields}
         self._casts = self._infer_casts()
+        looks = (found for pattern in _LOOKED_INTO for found in pattern.finditer(without_decimals))
+        self._looked_into = {self._name(name) for found in looks for name in found.groups() if name}
 
     def read(self, call: Call) -> dict[str, Any]:
         """Raises BadInput where the backend might read these arguments in another way."""
@@ -85,12 +94,24 @@ class Reading:
 
     def read_earlier(self, call: Call, current: dict[str, Any]) -> dict[str, Any]:
         """An earlier call's arguments, typed like the current ones where they are the same."""
-        return {
+        earlier = {
             name: current[name] if name in current and same(current[name], value) else value
             for name, value in call.arguments.items()
             # What the store redacted is unknown, so a rule that needs it must fail.
             if (self._whole or name in self._top) and value != REDACTED
         }
+        return self._unless_masked(earlier) if call.is_stored else earlier
+
+    def result_of(self, outcome: Outcome) -> Any:
+        is_masked = "[redacted" in (outcome.text or "")
+        return self._unless_masked(outcome.value) if is_masked else outcome.value
+
+    def _unless_masked(self, value: _T) -> _T:
+        """A placeholder can say what it equals, but not how its secret begins or how long it is."""
+        for name, leaf, _ in leaves(value) if self._looked_into else ():
+            if name in self._looked_into and type(leaf) is str and PLACEHOLDER.fullmatch(leaf):
+                raise BadInput(f"it looks into `{name}`, a secret that was not kept")
+        return value
 
     def _walk(self, value: Any) -> Any:
         if isinstance(value, list):

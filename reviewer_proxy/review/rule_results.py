@@ -5,10 +5,11 @@ from typing import Any
 
 from reviewer_proxy.domain.calls import Call
 from reviewer_proxy.domain.conversation import Step
-from reviewer_proxy.domain.credentials import REDACTED
 from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.domain.placeholders import REDACTED
 from reviewer_proxy.domain.tool_names import matches
-from reviewer_proxy.review.rule_reading import fold, same
+from reviewer_proxy.review.rule_reading import Reading, fold, same
 
 RESULT_FUNCTIONS = {"results", "latest"}
 
@@ -19,7 +20,8 @@ _Fields = dict[str, Any] | None
 class Results:
     """Searches in Python, so that CEL is handed only the results that the rule asks for."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], reading: Reading) -> None:
+        self._reading = reading
         self._steps = steps
 
     def functions(self) -> dict[str, Callable[..., Any]]:
@@ -39,7 +41,7 @@ class Results:
                 and _is_one_of(step.call, globs)
                 and all(_has(step, name, wanted) for name, wanted in fields.items())
             ):
-                yield _result(step)
+                yield self._reading.result_of(_kept(step))
 
 
 def _is_one_of(call: Call, globs: list[str]) -> bool:
@@ -51,13 +53,13 @@ def _has(step: Step, name: str, wanted: Any) -> bool:
     if REDACTED in values:
         raise BadInput(f"`{name}` of an earlier call was not kept")
     # A call that creates a thing has its id only in the result.
-    if not values and isinstance(result := _result(step), dict) and name in result:
+    if not values and isinstance(result := _kept(step).value, dict) and name in result:
         values = [result[name]]
     return any(value == wanted or same(value, wanted) for value in values)
 
 
-def _result(step: Step) -> Any:
+def _kept(step: Step) -> Outcome:
     # To skip it would pass off an older result as the latest.
     if step.outcome.text is None:
         raise BadInput(f"the result of `{step.call.name}` was not kept")
-    return step.outcome.value
+    return step.outcome

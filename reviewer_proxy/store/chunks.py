@@ -6,12 +6,13 @@ common prefix so share all but the last of that prefix's chunks.
 
 import hashlib
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.credentials import mask
 from reviewer_proxy.domain.record import new_id
+from reviewer_proxy.store.masking import Masking
 from reviewer_proxy.store.tables import chunks, facts, reviews, sessions
 
 CHUNK_BYTES = 4096
@@ -19,21 +20,27 @@ _LONGEST_SECRET = 8192
 _DELETED_AT_ONCE = 1000
 
 
-def split(data: bytes, stored: set[str], rows: dict[str, dict[str, Any]]) -> str:
+def split(data: bytes, masking: Masking, stored: set[str], rows: dict[str, dict[str, Any]]) -> str:
     """Add the chunks that are not stored yet to `rows`, and return the key of the whole."""
+    keys = list(_keys(data))
+    # Keys are those of masked text, so a prefix that is stored as it stands has no secret.
+    clean = CHUNK_BYTES * sum(key in stored or key in rows for key in keys)
+    if (masked := masking.document(data, max(0, clean - _LONGEST_SECRET))) is not data:
+        data, keys = masked, list(_keys(masked))
+    for number, (previous, key) in enumerate(itertools.pairwise([None, *keys])):
+        if key and key not in stored and key not in rows:
+            piece = data[number * CHUNK_BYTES : (number + 1) * CHUNK_BYTES]
+            rows[key] = {"key": key, "previous": previous, "data": piece}
+    return keys[-1] if keys else ""
+
+
+def _keys(data: bytes) -> Iterator[str]:
     view, running = memoryview(data), hashlib.sha256()
-    key, masked = "", b""
-    for start in range(0, len(data), CHUNK_BYTES):
-        previous, end = key, start + CHUNK_BYTES
-        if end <= len(data):
-            running.update(view[start:end])
-            key = running.hexdigest()[:40]
-        else:
-            key = new_id()  # No longer text shares it, and an ordered key is cheaper to index.
-        if key not in stored and key not in rows:
-            masked = masked or mask(data, max(0, start - _LONGEST_SECRET))
-            rows[key] = {"key": key, "previous": previous or None, "data": masked[start:end]}
-    return key
+    for end in range(CHUNK_BYTES, len(data) + 1, CHUNK_BYTES):
+        running.update(view[end - CHUNK_BYTES : end])
+        yield running.hexdigest()[:40]
+    if len(data) % CHUNK_BYTES:
+        yield new_id()  # No longer text shares it, and an ordered key is cheaper to index.
 
 
 def join(connection: sa.Connection, key: str | None) -> bytes | None:

@@ -6,21 +6,27 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Call, Draft
-from reviewer_proxy.domain.credentials import mask, may_hold_secrets
+from reviewer_proxy.domain.calls import Call, Draft, calls_in
+from reviewer_proxy.domain.credentials import Masker
+from reviewer_proxy.domain.placeholders import PLACEHOLDER, REDACTED
 from reviewer_proxy.domain.record import Review
+from reviewer_proxy.domain.secret_marks import Marks
+from reviewer_proxy.domain.secret_text import may_hold_secrets
+from reviewer_proxy.store.masking import Masking
 
 _SUMMARY_LENGTH = 400
 _Arguments = Callable[[Call], bytes]
 _EXACT, _SHOWN = attrgetter("exact"), attrgetter("shown")
 
 
-def review_row(review: Review) -> dict[str, Any]:
+def review_row(review: Review, masking: Masking) -> dict[str, Any]:
     # One look at the whole, since nearly all have nothing to hide.
     document = msgspec.json.encode(review_fields(review, _EXACT))
     ruling, legible = review.listed_verdict, review
-    if may_hold_secrets(document) or any(c.secrets for d in review.drafts for c in d.calls):
-        document = _without_secrets(review)
+    is_marked = any(call.is_marked_secret for call in calls_in(review.drafts))
+    if is_marked or may_hold_secrets(document):
+        masker = masking.masker
+        document = masker.throughout(lambda: _without_secrets(review, masker))
         legible = read_review(document)
     return {
         "id": review.id,
@@ -61,10 +67,18 @@ def read_review(document: bytes) -> Review:
     return msgspec.structs.replace(review, drafts=drafts)
 
 
-def _without_secrets(review: Review) -> bytes:
-    fields = review_fields(review)
-    for name in ("drafts", "verdict", "verdicts"):  # A session's id may well look like a secret.
-        fields[name] = msgspec.Raw(mask(msgspec.json.encode(fields[name])))
+def _without_secrets(review: Review, masker: Masker) -> bytes:
+    fields = review_fields(review, _EXACT)
+    for draft, stored in zip(review.drafts, fields["drafts"], strict=True):
+        stored["content"] = masker.value(draft.content)
+        for call, each in zip(draft.calls, stored["calls"], strict=True):
+            each |= {"name": masker.text(call.name, "call"), "fault": masker.text(call.fault)}
+            each["arguments"] = call.masked(masker)
+            if call.marks.visible or call.marks.names:  # So that no page masks what was kept.
+                each |= {"visible": sorted(call.marks.visible), "names": sorted(call.marks.names)}
+    # Not all of it: a session's id may well look like a secret.
+    for name in ("verdict", "verdicts", "question", "receipts"):
+        fields[name] = masker.value(msgspec.to_builtins(fields[name], str_keys=True))
     return msgspec.json.encode(fields)
 
 
@@ -75,7 +89,7 @@ def _summary(review: Review) -> str:
     said = [each.feedback for each in review.verdicts if each and each.feedback] or [
         review.question
     ]
-    return f"{arguments}\n{said[0][:_SUMMARY_LENGTH]}"
+    return PLACEHOLDER.sub(REDACTED, f"{arguments}\n{said[0][:_SUMMARY_LENGTH]}")
 
 
 def _call_fields(call: Call, arguments: _Arguments) -> dict[str, Any]:
@@ -93,4 +107,5 @@ def _read_call(fields: dict[str, Any]) -> Call:
     if fields["fault"]:
         return Call.unreadable(fields["name"], fields["fault"], fields["method"])
     where = {name: fields.get(name, "") for name in ("method", "namespace", "variant")}
-    return Call.of(fields["name"], fields["arguments"], **where)
+    marks = Marks(visible=set(fields.get("visible", ())), names=set(fields.get("names", ())))
+    return Call.of(fields["name"], fields["arguments"], marks=marks, is_stored=True, **where)

@@ -2,31 +2,37 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from cachetools import TTLCache
 
 from reviewer_proxy.config import serving
 from reviewer_proxy.domain.catalogue import Catalogue
 from reviewer_proxy.domain.conversation import Transcript
-from reviewer_proxy.domain.credentials import mask, mask_text
+from reviewer_proxy.domain.credentials import mask_text
 from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.record import Label, Result, Review, new_id
+from reviewer_proxy.domain.placeholders import Keyed
+from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Result, Review, new_id
+from reviewer_proxy.domain.secret_marks import Override
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.activity import Sums
 from reviewer_proxy.store.approvals import last_deadline
 from reviewer_proxy.store.company import Company
 from reviewer_proxy.store.database import PATIENCE_SECONDS, open_database
 from reviewer_proxy.store.documents import review_row
+from reviewer_proxy.store.masking import Masking, mask_key
 from reviewer_proxy.store.reading import Known, News, label_row, local_key, news_of
 from reviewer_proxy.store.shelf import Shelf
 from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
+
+_MOST_AWAITED, _AWAITED_SECONDS = 1024, 600
 
 
 class Store:
@@ -39,8 +45,14 @@ class Store:
         self.sums = Sums()
         with self.engine.connect() as connection:
             self.secret = local_key(connection)
+            self.mask_key = mask_key(connection)
             #: Until then some allowance may be unused. Other processes' are learned of in a second.
             self.allowed_until = last_deadline(connection)
+        #: Which arguments the operator calls secret or visible, for the calls in conversations.
+        self.overrides: Sequence[Override] = ()
+        self._keyed = Keyed(self.mask_key)
+        # For the few reviews that held a secret, which a result may repeat.
+        self._maskings: TTLCache[str, Masking] = TTLCache(_MOST_AWAITED, _AWAITED_SECONDS)
         self._company = Company(settings)
         self._writer = Writer(self.engine)
         # Its own threads, so that no agent waits behind an operator's export.
@@ -61,17 +73,26 @@ class Store:
 
     def add_review(self, review: Review, transcript: Transcript, catalogue: Catalogue) -> None:
         texts = {"messages": transcript.source, "tools": catalogue.source}
-        self._writer.add(tables.reviews, review_row(review), review.session, **texts)
+        masking = Masking(self._keyed, catalogue, self.overrides)
+        row = review_row(review, masking)
+        self._writer.add(tables.reviews, row, review.session, masking, **texts)
+        if masking.may_know_secrets and review.door not in CLIENT_RUNS:
+            self._maskings[review.id] = masking
 
     def add_result(self, result: Result, session: str | None) -> None:
-        document = msgspec.json.encode(result)
-        if result.outcome.text or result.outcome.receipt:
-            document = mask(document)
+        document, outcome = msgspec.json.encode(result), result.outcome
+        if outcome.text or outcome.receipt or outcome.location:
+            masking = self._maskings.get(result.review_id) or Masking(self._keyed)
+            document = masking.document(document)
         row = {"review_id": result.review_id, "position": result.position, "document": document}
         self._writer.add(tables.results, row, session)
 
     def add_linkable(self, review_id: str) -> None:
         self._writer.add(tables.linkable, {"id": new_id(), "review_id": review_id})
+
+    def forget(self) -> None:
+        """After an erasure."""
+        self._maskings.clear()
 
     def add_label(self, label: Label) -> None:
         self._writer.add(tables.labels, label_row(label))
@@ -86,7 +107,8 @@ class Store:
     ) -> None:
         row = {"id": session, "user": user, "revision": revision, "whole": transcript.whole}
         texts = {"messages": transcript.source, "tools": catalogue.source}
-        self._writer.add(tables.sessions, row, session, **texts)
+        masking = Masking(self._keyed, catalogue, self.overrides)
+        self._writer.add(tables.sessions, row, session, masking, **texts)
 
     def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
         row = {"session": session, "user": user, "passed": passed, "feedback": mask_text(said)}

@@ -15,6 +15,7 @@ from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.verbatim import Verbatim
 from reviewer_proxy.store import chunks, tables
 from reviewer_proxy.store.database import PATIENCE_SECONDS, cause_of, insert
+from reviewer_proxy.store.masking import Masking
 
 Row = dict[str, Any]
 
@@ -33,6 +34,7 @@ class _Entry(NamedTuple):
     texts: Mapping[str, Verbatim | None]
     session: str | None
     size: int
+    masking: Masking | None
 
 
 class Writer:
@@ -60,13 +62,14 @@ class Writer:
         table: sa.Table,
         row: Row,
         session: str | None = None,
+        masking: Masking | None = None,
         **texts: Verbatim | None,
     ) -> None:
-        """Queue a row. It replaces any row with the same key."""
+        """Queue a row. It replaces any row with the same key. Texts need a `masking`."""
         size = _ROW_BYTES + len(row.get("document", b""))
         for text in texts.values():
             size += len(text.data) if text and text not in self._stored_texts else 0
-        self._unwritten.append(_Entry(table, row, texts, session, size))
+        self._unwritten.append(_Entry(table, row, texts, session, size, masking))
         self._backlog += size
         if self._backlog > _GROUP_BYTES and not self.is_failing:
             self._due.set()
@@ -134,8 +137,10 @@ class Writer:
         for entry in group:
             for column, text in entry.texts.items():
                 if text and text not in keys:
-                    known = self._stored_texts.get(text)
-                    keys[text] = known or chunks.split(text.data, self._stored_chunks, new_chunks)
+                    assert entry.masking
+                    keys[text] = self._stored_texts.get(text) or chunks.split(
+                        text.data, entry.masking, self._stored_chunks, new_chunks
+                    )
                 entry.row[column] = text and keys[text]
             rows.setdefault(entry.table, []).append(entry.row)
         if new_chunks:

@@ -12,6 +12,7 @@ import structlog
 
 from reviewer_proxy.config.serving import DEFAULT_TENANT, Log
 from reviewer_proxy.domain.calls import calls_in
+from reviewer_proxy.domain.credentials import Masker, mask_text
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
 
 
@@ -58,10 +59,18 @@ class EventLog:
 
 def _details(event: Reviewed) -> dict[str, Any]:
     calls = [
-        {"name": call.name, "arguments": msgspec.Raw(call.shown)}
+        {"name": mask_text(call.name), "arguments": msgspec.Raw(call.shown)}
         for call in calls_in(event.review.drafts)
     ]
-    return {"calls": calls, "feedback": event.verdict.feedback}
+    return {"calls": calls, "feedback": _feedback(event)}
+
+
+def _feedback(event: Reviewed) -> str:
+    """It may quote an argument."""
+    masker = Masker()
+    for call in calls_in(event.review.drafts):
+        call.masked(masker)
+    return masker.text(event.verdict.feedback)
 
 
 class _Lossy:

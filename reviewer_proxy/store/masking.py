@@ -1,0 +1,55 @@
+"""Masks one record, with its conversation and its results, on its way into the store."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import sqlalchemy as sa
+
+from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
+from reviewer_proxy.domain.credentials import Masker
+from reviewer_proxy.domain.placeholders import Keyed
+from reviewer_proxy.domain.secret_marks import Override
+from reviewer_proxy.domain.secret_text import may_hold_secrets
+from reviewer_proxy.store.tables import facts
+
+
+def mask_key(connection: sa.Connection) -> str:
+    return str(connection.scalar(sa.select(facts.c.mask_key)))
+
+
+class Masking:
+    def __init__(
+        self, keyed: Keyed, catalogue: Catalogue = NO_CATALOGUE, overrides: Sequence[Override] = ()
+    ) -> None:
+        self._keyed = keyed
+        self._catalogue = catalogue
+        self._overrides = overrides
+        self.may_know_secrets = False
+
+    @cached_property
+    def masker(self) -> Masker:
+        self.may_know_secrets = True
+        return Masker(self._keyed, partial(self._catalogue.marks, self._overrides))
+
+    def _may_change(self, data: bytes, start: int) -> bool:
+        """Only text from `start` on is searched for a secret's look."""
+        if may_hold_secrets(data, start):
+            return True
+        if self.may_know_secrets and self.masker.echoes.may_be_in(data):
+            return True
+        return self._has_marks(data)
+
+    def document(self, data: bytes, start: int = 0) -> bytes:
+        """The same object, where there is nothing to mask."""
+        is_suspect = self._may_change(data, start)
+        return self.masker.document(data, self._has_marks) if is_suspect else data
+
+    def _has_marks(self, data: bytes) -> bool:
+        return any(map(data.__contains__, self._marked_keys))
+
+    @cached_property
+    def _marked_keys(self) -> list[bytes]:
+        paths = self._catalogue.secret_arguments.union(*(each.secret for each in self._overrides))
+        return [
+            f"{path.rpartition('.')[2]}{end}".encode() for path in paths for end in ('"', '\\"')
+        ]
