@@ -87,12 +87,14 @@ async def test_the_readmes_first_steps(start, backend):
 async def test_the_admin_examples(start):
     proxy = await start(ASK_RULE + "[[rules]]\ntool = 'wipe'\ndeny_if = 'true'")
     blocked = await proxy.call("wipe", "ID")
+    retry = await proxy.call("look", "ID")
     waiting = asyncio.create_task(proxy.call("refund", amount=200))
     held = await proxy.held()
     for words in (each for page in PAGES[1:] for each in commands(page, "curl")):
         text = " ".join(words)
         review_id = held if "/holds/" in text else "ID" if "/outcomes" in text else blocked.id
-        assert await curl(proxy, words, ID=review_id) == 200, text
+        review_id = retry.id if "/link" in text else review_id
+        assert await curl(proxy, words, REJECTED_ID=blocked.id, ID=review_id) == 200, text
     assert (await waiting).status == 200
 
 

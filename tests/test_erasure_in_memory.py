@@ -81,3 +81,13 @@ async def test_erased_words_are_gone_from_memory(start, backend, index):
     assert holders(word)
     assert (await proxy.admin("DELETE", "/v1/users/ann")).json["reviews"] == 1
     assert holders(word) == []
+
+
+@pytest.mark.both_stores
+async def test_a_path_that_named_the_user_leaves_the_sums(start, sql):
+    proxy = await start()
+    await proxy.send("POST", "/tools/shop/users/ann/close", headers=ANN)
+    await proxy.admin("DELETE", "/v1/users/ann")
+    assert sql("SELECT DISTINCT tool, value FROM activity WHERE measure = 'approve'") == [
+        ("other", 1)
+    ]

@@ -103,6 +103,7 @@ async def test_an_error_in_the_conversation_may_have_paid(start):
         proxy = await start(ONCE + setting)
         assert await may_pay_after(proxy, "Error: no receipt") == bool(setting)
         assert await may_pay_after(proxy, "No receipt", status="error") == bool(setting)
+        assert await may_pay_after(proxy, "Error: rate limit") == bool(setting)
         assert not await may_pay_after(proxy, "Paying", status="running")
 
 

@@ -105,13 +105,6 @@ def test_calls_without_ids_are_paired_with_their_results(read):
     assert len(set(ids)) == 2
 
 
-def test_credentials_in_arguments_are_not_stored(read):
-    login = {"name": "login", "arguments": '{"user": "ann", "password": "hunter2"}'}
-    said = {"role": "assistant", "tool_calls": [{"id": "c1", "function": login}]}
-    stored = json.dumps(read({"messages": [ASK, said], "drafts": [{"tool_calls": [login]}]}))
-    assert "hunter2" not in stored and stored.count("[redacted]") == 2
-
-
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [

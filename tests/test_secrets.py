@@ -325,3 +325,26 @@ async def test_masking_takes_linear_time(start, model, piece):
     many = {f"password{number}": f"{number}{PLAIN}" for number in range(3000)}
     await proxy.record((await proxy.review(call("a", t=text, **many), messages=[user(text)]))["id"])
     assert time.process_time() - started < 10
+
+
+async def test_an_override_covers_the_stored_conversation(start, store_url):
+    proxy = await start(OVERRIDE)
+    await proxy.supply("s", *exchange(call("unlock", answer="damson", pin="GPIO17"), "done"))
+    await proxy.record((await proxy.call("look", "s")).id)
+    assert holds(store_url, "GPIO17") and not holds(store_url, "damson")
+
+
+async def test_eval_compares_a_masked_value_with_a_plain_one(start, backend, write_config):
+    status, *said = await replayed(start, backend, write_config, COMPARISONS[0], "sid")
+    assert status == 0, said
+
+
+async def test_an_import_masks_as_serving_does(write_config, tmp_path, sql):
+    made = [call("unlock", answer="damson"), call("delete_secret", secret="db-master")]
+    login = call("login", password=PASSWORD)
+    messages = [user(f"Take {PASSWORD}."), *(m for each in made for m in exchange(each, "done"))]
+    lines = [{"messages": messages, "drafts": [{"tool_calls": [login["function"]]}]}]
+    path = write_lines(tmp_path / "in.jsonl", lines)
+    assert (await run("import", path, "--config", write_config(OVERRIDE)))[0] == 0
+    stored = zlib.decompress(sql("SELECT document FROM traces")[0][0]).decode()
+    assert "db-master" in stored and not re.search(f"damson|{PASSWORD}", stored)

@@ -195,7 +195,7 @@ async def test_a_redacted_argument_does_not_let_a_call_run_twice_after_a_restart
     proxy = await start(rule)
     assert (await proxy.call("pay", "s", key="9f" * 16)).status == 200
     await proxy.stop()
-    assert (await (await start(rule)).call("pay", "s", key="9f" * 16)).status == 422
+    assert (await (await start(rule)).call("pay", "s", key="9f" * 16)).status == 403
 
 
 async def test_another_backend_header_or_file_makes_another_call(start, backend):

@@ -86,6 +86,7 @@ class Home:
     def use(self, equipment: Equipment) -> Adviser:
         """Returns the same adviser each time."""
         self._config = equipment.config
+        self.store.overrides = equipment.reviewers.current.handlings.overrides
         self._people.settings, self._people.announce = equipment.config.people, equipment.announce
         self._linker.has_model_proxy = bool(equipment.config.models)
         if self._adviser is None:
@@ -99,7 +100,11 @@ class Home:
                 background=self._shadow,
                 emit=self.emit,
             )
-            equipment.reviewers.forgetters += self._adviser.sessions.forget, self._linker.forget
+            equipment.reviewers.forgetters += (
+                self._adviser.sessions.forget,
+                self._linker.forget,
+                self.store.sums.forget,
+            )
             self._upkeep.start(self._keep_in_step(equipment.reviewers))
         self._adviser.reviewers.adopt(equipment.reviewers)
         self._adviser.auditor = equipment.auditor

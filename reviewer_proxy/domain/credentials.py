@@ -301,10 +301,6 @@ def _scalars(value: Any) -> Iterator[Any]:
             yield each
 
 
-def redact(arguments: Any) -> Any:
-    return Masker().arguments("", arguments, NO_MARKS)
-
-
 def mask(data: bytes) -> bytes:
     return Masker().document(data) if may_hold_secrets(data) else data
 

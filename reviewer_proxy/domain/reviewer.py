@@ -49,8 +49,8 @@ class Context(msgspec.Struct, frozen=True):
     approval: Verdict | None = None
     needs_approval: bool = False
     user: str | None = None
-    #: Uses up a person's allowance for a draft that would be withheld, if there is one.
-    appeal: Callable[[Draft], Awaitable[Verdict | None]] | None = None
+    #: Looks up a person's unused approval of a draft, where there may be one.
+    find_approval: Callable[[Draft], Awaitable[Verdict | None]] | None = None
     #: When the call was made, in seconds since the epoch, where that was not just now.
     called_at: float | None = None
     #: Which arguments the operator calls secret or visible, for the calls in the conversation.

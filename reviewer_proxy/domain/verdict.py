@@ -34,7 +34,7 @@ class Unchecked(Verdict, frozen=True):
 #: The reviewer's name on verdicts that rest on a model door's approval, or on its absence.
 APPROVAL = "approval"
 #: On those of a person who answered a held call, and of one who allowed a blocked call.
-PERSON, OVERRIDE = "person", "override"
+PERSON, OVERRIDE = PEOPLE = "person", "override"
 
 CHECKS_ONLY = Verdict("approve", "checks only", 0.0)
 NOTHING_TO_RUN = Verdict("approve", "no call", 0.0)

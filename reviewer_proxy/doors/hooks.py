@@ -103,9 +103,7 @@ class HookDoor(msgspec.Struct, frozen=True):
         )
         review = await self.adviser.advise(proposal)
         answer = hooks.NO_OBJECTION
-        if review.released is not None:
-            await self.adviser.secure(review, proposal)
-        elif review.verdict:
+        if review.released is None and review.verdict:
             answer = hooks.objection(agent, in_place_of_a_result(calls[0], review.verdict), event)
         return json_response(answer, headers={REVIEW_ID_HEADER: review.id})
 

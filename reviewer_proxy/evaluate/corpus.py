@@ -13,6 +13,7 @@ from reviewer_proxy.evaluate.datasets import read_trace, read_traces
 from reviewer_proxy.evaluate.stored import OWN_VERDICT, recorded_traces
 from reviewer_proxy.evaluate.traces import Trace
 from reviewer_proxy.store.history import entries
+from reviewer_proxy.store.masking import mask_key
 from reviewer_proxy.store.traces import imported
 
 Split = Literal["learn", "gate", "test"]
@@ -40,7 +41,9 @@ class Corpus:
         for path in self._files:
             yield from (trace for trace in read_traces(path) if wanted(trace.group))
         yield from (read_trace(line, key) for key, line in imported(self._engine, wanted))
-        yield from recorded_traces(entries(self._engine), self._catalogues, wanted)
+        with self._engine.connect() as connection:
+            key = mask_key(connection)
+        yield from recorded_traces(entries(self._engine), self._catalogues, wanted, key)
 
     def cases(self, split: Split) -> Iterator[Case]:
         return (case for trace in self.traces(split) for case in labelled_cases(trace))

@@ -46,7 +46,7 @@ class _Line(chat.ConversationBody):
     passed: bool | None = None
     feedback: str | None = None
     called_at: _Time = None
-    drafts: list[_LabelledDraft] | None = None
+    drafts: list[msgspec.Raw] | None = None
     labels: list[_CallLabel] | None = None
 
 
@@ -109,9 +109,10 @@ def _trace(line: _Line, place: str) -> Trace:
 
 def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
     name, group, transcript, catalogue = trace.id, trace.group, trace.transcript, trace.catalogue
+    given = (chat.read_whole(bytes(each), _LabelledDraft, "a draft") for each in line.drafts or ())
     drafts = [
         Labelled(each.as_draft(), each.correct, each.model, each.error or "")
-        for each in line.drafts or ()
+        for each in given
         if each.correct is not None
     ]
     if drafts:

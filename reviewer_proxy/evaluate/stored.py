@@ -26,7 +26,7 @@ def recorded_traces(
     entries: Iterable[Entry],
     catalogues: Mapping[str, Catalogue],
     wanted: Callable[[str], bool],
-    mask_key: str = "",
+    mask_key: str,
 ) -> Iterator[Trace]:
     """One for each session and backend. `catalogues` are the backends' own."""
     for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):

@@ -11,7 +11,7 @@ from reviewer_proxy.domain.calls import Call, Draft, calls_in
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.record import CLIENT_RUNS, Review
 from reviewer_proxy.domain.reviewer import Handling
-from reviewer_proxy.domain.verdict import APPROVAL, PERSON, Verdict
+from reviewer_proxy.domain.verdict import APPROVAL, PEOPLE, PERSON, Verdict
 from reviewer_proxy.flows.audit import Auditor
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.flows.hearing import Hearing
@@ -111,15 +111,19 @@ class Adviser(msgspec.Struct, kw_only=True):
         if session := hearing.proposal.session:
             session.refuse_if_stale()
         await self.store.make_room()
-        if appeal := self.people.appeal(opened):
-            hearing.context = replace(hearing.context, appeal=appeal)
+        if find_approval := self.people.finder(opened):
+            hearing.context = replace(hearing.context, find_approval=find_approval)
         review = with_seals(await hearing.concluded(opened))
         if (choice := review.choice) is not None:
             if review.question:
                 review = await self._hold(hearing, review, choice)
-            elif review.created_at < self.store.allowed_until:
+            elif review.verdict and review.verdict.reviewer in PEOPLE:
+                verdict, duplicate_of = await self.people.use(review, review.drafts[choice])
+                review = _answered(review, verdict, time.perf_counter())
+                review = replace(review, duplicate_of=duplicate_of)
+            elif review.created_at < self.store.allowed_until and not self.store.is_failing:
                 # Even a call that passes by itself uses its approval up, or it could run again.
-                await self.people.use_approval(review, review.drafts[choice])
+                await self.people.use(review, review.drafts[choice])
         return self._close(hearing, hearing.with_grants(review))
 
     async def _shadow(self, hearing: Hearing, opened: Review) -> None:

@@ -16,7 +16,7 @@ from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.errors import Unavailable
 from reviewer_proxy.domain.people import ApprovalRequest
 from reviewer_proxy.domain.record import Label, Review, new_id
-from reviewer_proxy.domain.verdict import OVERRIDE, PERSON, Verdict
+from reviewer_proxy.domain.verdict import OVERRIDE, PEOPLE, PERSON, Verdict
 from reviewer_proxy.flows.background import Background
 from reviewer_proxy.knowledge.feedback import UNANSWERED, denied_by_a_person, unavailable
 from reviewer_proxy.store import approvals, decisions
@@ -55,23 +55,17 @@ class People:
         self._waiters: dict[str, _Waiter] = {}
         self._is_watching = self._is_stopping = False
 
-    def appeal(self, review: Review) -> Callable[[Draft], Awaitable[Verdict | None]] | None:
-        may_be_allowed = self._store.is_shared or review.created_at < self._store.allowed_until
-        return partial(self.use_approval, review, overriding=True) if may_be_allowed else None
+    def finder(self, review: Review) -> Callable[[Draft], Awaitable[Verdict | None]] | None:
+        may_be_approved = self._store.is_shared or review.created_at < self._store.allowed_until
+        return partial(self._find, review) if may_be_approved else None
 
-    async def use_approval(
-        self, review: Review, draft: Draft, *, overriding: bool = False
-    ) -> Verdict | None:
-        """Uses up an approval that the call has already, if there is one."""
-        if self._store.is_failing or not (digest := _seal(review, draft)):
-            return None
-        with contextlib.suppress(Unavailable):
-            found = await self._store.ask(approvals.approved, digest)
-            if found and (found.overrides or not overriding):
-                found = await self._store.ask(approvals.collect, found.id, review.id)
-                if found and found.used_by == review.id:
-                    return _answer(found, review).verdict
-        return None
+    async def use(self, review: Review, draft: Draft) -> Answer:
+        """Uses up the approval that a call has, unless another copy of the call is quicker."""
+        try:
+            used = await self._store.ask(_use, _seal(review, draft), review.id)
+        except Unavailable as error:
+            return Answer(unavailable(PERSON, str(error)))
+        return _answer(used, review) if used else Answer(_ALREADY_USED)
 
     async def ask(
         self, review: Review, candidate: int, waited: float, patience: float | None
@@ -120,6 +114,13 @@ class People:
         for waiter in self._waiters.values():
             waiter.woken.set()
 
+    async def _find(self, review: Review, draft: Draft) -> Verdict | None:
+        with contextlib.suppress(Unavailable):
+            if not self._store.is_failing and (digest := _seal(review, draft)):
+                found = await self._store.ask(approvals.approved, digest)
+                return _approval(found) if found else None
+        return None
+
     async def _join(
         self, review: Review, new: ApprovalRequest, arrived: float
     ) -> ApprovalRequest | None:
@@ -157,7 +158,7 @@ class People:
 def with_seals(review: Review) -> Review:
     """With the digest of each draft that a person has had a say on, or may yet have."""
     wanted = [
-        bool(verdict and (n != review.choice or review.question or verdict.reviewer == OVERRIDE))
+        bool(verdict and (n != review.choice or review.question or verdict.reviewer in PEOPLE))
         for n, verdict in enumerate(review.verdicts)
     ]
     if not any(wanted):
@@ -179,6 +180,15 @@ def _seal(review: Review, draft: Draft) -> str:
     return hashlib.sha256(msgspec.json.encode((whose, calls))).hexdigest()
 
 
+def _use(connection: sa.Connection, digest: str, review_id: str) -> ApprovalRequest | None:
+    found = approvals.approved(connection, digest)
+    return approvals.collect(connection, found.id, review_id) if found else None
+
+
+def _approval(request: ApprovalRequest) -> Verdict:
+    return Verdict("approve", OVERRIDE if request.overrides else PERSON, 0.0)
+
+
 def _collect(
     connection: sa.Connection, request_id: str, review_id: str, candidate: int
 ) -> ApprovalRequest | None:
@@ -198,5 +208,5 @@ def _answer(request: ApprovalRequest, review: Review) -> Answer:
     if other:
         return Answer(_ALREADY_USED, other)
     if request.used_by:
-        return Answer(Verdict("approve", OVERRIDE if request.overrides else PERSON, 0.0))
+        return Answer(_approval(request))
     return Answer(Verdict("unavailable", PERSON, feedback=UNANSWERED))

@@ -54,6 +54,8 @@ class Sessions:
         self._recent: LRUCache[str, Session] = LRUCache(_CACHE_BYTES, lambda each: each.size)
         # A session that is in use must stay the only one of its id, even once evicted.
         self._live: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
+        #: Those that were in use during an erasure. They last only as long as their requests.
+        self._outdated: weakref.WeakSet[Session] = weakref.WeakSet()
 
     async def get(self, session_id: str) -> Session:
         """If the store fails, the session `is_stale`, which only shadow mode puts up with."""
@@ -67,12 +69,14 @@ class Sessions:
     def forget(self) -> None:
         """After an erasure. Those that remain are rebuilt from the store."""
         self._recent.clear()
+        self._outdated |= self._live.values()
         self._store.forget()
 
     def keep(self, session: Session) -> None:
         """Call after a change, so that the cache knows the new size."""
         with contextlib.suppress(ValueError):  # It is larger than the whole cache.
-            self._recent[session.id] = session
+            if session not in self._outdated:
+                self._recent[session.id] = session
 
     async def supply(
         self, session: Session, transcript: Transcript | None, catalogue: Catalogue | None

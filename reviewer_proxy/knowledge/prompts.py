@@ -152,7 +152,8 @@ def _said(context: Context) -> Iterator[_Said]:
     for message in conversation.transcript.messages:
         if message.role == "tool":
             told.add(message.text)
-            parts = ["(failed) ", message.text] if message.is_error else [message.text]
+            status = "failed" if message.is_error else message.status
+            parts = [f"({str(status)[:40]}) ", message.text] if status else [message.text]
             yield _Said("result", parts, tools.get(message.tool_call_id, ""))
             if receipt := conversation.transcript.receipts.get(next(results)):
                 yield _Said("receipt", [receipt])

@@ -88,7 +88,8 @@ def _about(turn: LabelledTurn, name: str) -> Json:
 def _case(turn: LabelledTurn, name: str) -> Json:
     # To `eval`, an empty list would mean that the agent had no tools at all.
     setting = {"messages": turn.messages, "tools": turn.tools or None}
-    return _about(turn, name) | setting | {"complete": turn.record.review.whole}
+    review = turn.record.review
+    return _about(turn, name) | setting | {"complete": review.whole, "called_at": review.created_at}
 
 
 def _draft(turn: LabelledTurn, label: Label) -> Json:

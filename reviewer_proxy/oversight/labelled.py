@@ -104,7 +104,8 @@ def _messages(conversation: Conversation) -> list[Json]:
     transcript = conversation.transcript
     messages: list[Json] = msgspec.json.decode(transcript.source.data) if transcript.source else []
     for message in messages:
-        message.pop("is_error", None)  # These two differ where it came through another API.
+        for name in ("is_error", "status"):  # It may have come through another API.
+            message.pop(name, None)
         for call in message.get("tool_calls") or ():
             call.setdefault("type", "custom" if call.get("custom") else "function")
             if function := call.get("function"):

@@ -9,6 +9,7 @@ from reviewer_proxy.domain.verdict import (
     CHECKS_ONLY,
     NOTHING_TO_RUN,
     OVERRIDE,
+    PEOPLE,
     PERSON,
     Verdict,
 )
@@ -68,8 +69,7 @@ class Chain:
 
     def question(self, draft: Draft, verdict: Verdict, context: Context) -> str:
         """What a person must be asked before a draft is released, or "". Nobody is asked twice."""
-        decider = (context.approval or verdict).reviewer
-        is_settled = decider in (PERSON, OVERRIDE) or verdict.reviewer == OVERRIDE
+        is_settled = (context.approval or verdict).reviewer in PEOPLE or verdict.reviewer in PEOPLE
         return self._ask(draft, context) if self._ask and not is_settled else ""
 
     def model_for(self, drafts: Sequence[Draft], context: Context) -> ModelReviewer | None:

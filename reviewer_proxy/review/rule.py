@@ -127,7 +127,7 @@ class Rule:
     def _earlier(
         self, step: Step, args: dict[str, Any], context: Context, all_results: bool
     ) -> dict[str, Any]:
-        if step.outcome.is_refusal and not step.seen:
+        if step.outcome.is_error and not step.seen:
             effect = context.handling(step.call).error_effect
             step = Step(step.call, step.outcome.given(effect))
         tool = self._spell(step.call)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from reviewer_proxy.domain.calls import Draft
 from reviewer_proxy.domain.reviewer import Context, StrategyName
-from reviewer_proxy.domain.verdict import NOTHING_TO_RUN, Ruling, Verdict
+from reviewer_proxy.domain.verdict import NOTHING_TO_RUN, OVERRIDE, Ruling, Verdict
 from reviewer_proxy.review.chain import Chain
 
 
@@ -96,9 +96,12 @@ class Strategies:
 
 
 async def _allowance(draft: Draft, verdict: Verdict | None, context: Context) -> Verdict | None:
-    if context.appeal and verdict and not verdict.approves:
-        return await context.appeal(draft)
-    return None
+    """Any person's approval outranks a model's opinion. Only an override outranks a check."""
+    if not (context.find_approval and verdict) or verdict.approves:
+        return None
+    found = await context.find_approval(draft)
+    is_opinion = verdict.reviewer in ("model", "scorer")
+    return found if found and (is_opinion or found.reviewer == OVERRIDE) else None
 
 
 def _same(one: Draft, other: Draft) -> bool:

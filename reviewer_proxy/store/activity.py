@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from reviewer_proxy.domain.record import Review
 from reviewer_proxy.domain.reviewer import Mode
 from reviewer_proxy.store.tables import activity
+from reviewer_proxy.store.writer import upsert
 from reviewer_proxy.telemetry.events import Answered, Event, ModelAsked, Reviewed
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -67,6 +68,9 @@ class Sums:
         self._sums[status, tool if tool in self._tools else label, mode] += times
         self._sums["turns", "", mode] += times * opens_turn
 
+    def forget(self) -> None:
+        self._tools.clear()
+
     def take(self) -> Iterator[dict[str, Any]]:
         sums, now = self._sums, int(time.time())
         self._sums = defaultdict(float)
@@ -74,6 +78,15 @@ class Sums:
             for grain in (MINUTE, HOUR, DAY):
                 when = {"grain": grain, "start": now - now % grain}
                 yield when | {"measure": measure, "tool": tool, "mode": mode, "value": value}
+
+
+def drop_tool_names(connection: sa.Connection, names: Iterable[str]) -> None:
+    """Their sums pass to `other`. A tool may be named by its path, and that may name a user."""
+    for name in set(names) - {"", "other"}:
+        theirs = sa.delete(activity).where(activity.c.tool == name, activity.c.mode != "")
+        if rows := connection.execute(theirs.returning(activity)).mappings().all():
+            moved = [{**row, "tool": "other"} for row in rows]
+            connection.execute(upsert(connection, activity), moved)
 
 
 def sums_by(

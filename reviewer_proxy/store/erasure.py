@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from reviewer_proxy.domain.record import first_id_at
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store import tables as t
-from reviewer_proxy.store.activity import DAY, HOUR, MINUTE
+from reviewer_proxy.store.activity import DAY, HOUR, MINUTE, drop_tool_names
 from reviewer_proxy.store.decisions import note_deed
 from reviewer_proxy.store.shelf import note_change
 
@@ -99,8 +99,12 @@ def _erase_records(connection: sa.Connection, user: str) -> int:
     # A session with no user goes by its own name.
     has_user = (sa.select(n).where(n == user, table.c.user.is_not(None)) for n, table in owners)
     names |= set() if connection.execute(sa.union(*has_user)).first() else {user}
-    count = sum(_delete_reviews(connection, t.reviews.c.session == name) for name in names)
-    count += _delete_reviews(connection, t.reviews.c.user == user)
+    theirs = [t.reviews.c.user == user, *(t.reviews.c.session == name for name in names)]
+    tool = sa.select(t.reviews.c.tool)
+    tools = {name for which in theirs for name in connection.scalars(tool.where(which).distinct())}
+    count = sum(_delete_reviews(connection, which) for which in theirs)
+    gone = (name for name in tools if not connection.scalar(tool.filter_by(tool=name).limit(1)))
+    drop_tool_names(connection, gone)
     sessions = [{"id": name} for name in names]
     for column in (t.sessions.c.id, t.outcomes.c.session) if sessions else ():
         connection.execute(sa.delete(column.table).where(column == sa.bindparam("id")), sessions)

@@ -1,5 +1,6 @@
 """A question and its answer in Chat Completions form, for a live server or a batch file."""
 
+import codecs
 from typing import Any
 
 import msgspec
@@ -53,7 +54,7 @@ def request_body(settings: Model, prompt: Prompt, schema: dict[str, Any] | None)
 
 def read_reply(body: bytes) -> Completion:
     try:
-        reply = msgspec.json.decode(body, type=_Reply, strict=False)
+        reply = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8), type=_Reply, strict=False)
         choice, usage = reply.choices[0], reply.usage or _Usage()
     except (ValueError, IndexError, RecursionError):
         raise Unavailable(completion.MALFORMED) from None

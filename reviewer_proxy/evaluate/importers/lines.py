@@ -1,6 +1,5 @@
-"""Writes a trace as a line that the readers accept, without credentials."""
+"""Writes a trace as a line that the readers accept."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from reviewer_proxy.domain.conversation import Message
-from reviewer_proxy.domain.credentials import redact
 from reviewer_proxy.domain.errors import BadInput
 from reviewer_proxy.evaluate.datasets import parse_trace
-from reviewer_proxy.evaluate.importers.messages import as_text, known, unpacked
+from reviewer_proxy.evaluate.importers.messages import known
 from reviewer_proxy.wire.models.exchange import Json
 
 
@@ -23,9 +21,6 @@ def line_of(messages: list[Message], tools: list[Json] | None, **facts: Any) -> 
     for message in line["messages"]:
         for call in message.get("tool_calls", ()):
             call["type"] = "function"
-    for turn in itertools.chain(line["messages"], line.get("drafts", ())):
-        for call in filter(None, [*(turn.get("tool_calls") or ()), turn.get("function_call")]):
-            _hide_credentials(call.get("function") or call)
     return line
 
 
@@ -43,9 +38,3 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
             message = replace(message, tool_call_id=message.tool_call_id or waiting[0])
             waiting = [each for each in waiting if each != message.tool_call_id]
         yield message
-
-
-def _hide_credentials(function: Json) -> None:
-    arguments = unpacked(function.get("arguments"))
-    if isinstance(arguments, dict) and (hidden := redact(arguments)) != arguments:
-        function["arguments"] = as_text(hidden)
