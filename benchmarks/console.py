@@ -20,15 +20,15 @@ import orjson
 import uvloop
 
 from benchmarks import processes
-from reviewer_proxy.config import serving
-from reviewer_proxy.domain.calls import Call, Draft
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.domain.record import Label, Result, Review, first_id_at
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.core.calls import Call, Draft
+from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.core.record import Label, Result, Review, first_id_at
+from reviewer_proxy.core.toolset import NO_TOOLSET
+from reviewer_proxy.core.verdict import Verdict
+from reviewer_proxy.protocols.review_api import read_transcript
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.telemetry.events import Answered, Reviewed
-from reviewer_proxy.wire.chat import read_transcript
 
 _SECONDS = 90 * 86400
 _PAGES = [
@@ -60,7 +60,7 @@ async def fill(settings, count):
                 transcript, rejected = read_transcript(orjson.dumps(said)), None
             review = _review(number, moment, rejected, rng)
             rejected = None if review.choice == 0 else review.turn
-            store.add_review(review, transcript, NO_CATALOGUE)
+            store.add_review(review, transcript, NO_TOOLSET)
             if review.choice == 0:
                 outcome = Outcome("ok", 200, '{"status": "accepted"}')
                 store.add_result(Result(review.id, 0, outcome, moment, 0.1), review.session)
@@ -125,7 +125,7 @@ async def time_pages(url):
 
 def measure(url, reviews):
     if reviews:
-        uvloop.run(fill(serving.Store(url=url), reviews))
+        uvloop.run(fill(StoreConfig(url=url), reviews))
     port = processes.free_port()
     with processes.start_proxy(f'[store]\nurl = "{url}"', admin_port=port):
         uvloop.run(time_pages(f"http://127.0.0.1:{port}"))

@@ -11,12 +11,12 @@ from pathlib import Path
 from benchmarks.faults import KNOWN
 from benchmarks.later_faults import LATER
 from benchmarks.unseen_faults import UNSEEN
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.figures import Tally, figures
-from reviewer_proxy.domain.outcome import Outcome
+from reviewer_proxy.core.metrics import Tally, quality_metrics
+from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.core.toolset import NO_TOOLSET
 from reviewer_proxy.evaluate.datasets import read_traces
 from reviewer_proxy.learn.contracts import mine
-from reviewer_proxy.outcomes.monitor import Monitor
+from reviewer_proxy.receipts.monitor import Monitor
 
 FOLDS = 5
 SETS = {"kinds that the miner was tuned on": KNOWN | LATER, "kinds that it never saw": UNSEEN}
@@ -36,11 +36,13 @@ def held_out(path):
 
 
 def receipt(monitor, call, text):
-    return monitor.receipt("", call, Outcome.of_message(text, False), (NO_CATALOGUE, NO_CATALOGUE))
+    return monitor.receipt("", call, Outcome.of_message(text, False), (NO_TOOLSET, NO_TOOLSET))
 
 
 def show(name, rows):
-    rate = figures(Tally(False, hit, False, None, group=group) for group, hit in rows).catch_rate
+    rate = quality_metrics(
+        Tally(False, hit, False, None, group=group) for group, hit in rows
+    ).catch_rate
     print(f"{name:<42}{rate.value:>8.2%}  {rate.low:.1%} to {rate.high:.1%}  {rate.hits}/{rate.of}")
 
 

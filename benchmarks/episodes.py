@@ -1,4 +1,4 @@
-"""Plays recorded episodes through the tool door, against a backend that returns their results.
+"""Plays recorded episodes through the tool proxy, against a backend that returns their results.
 
 python -m benchmarks.episodes DATA/episodes/*.jsonl --episodes 20
 
@@ -16,11 +16,11 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from reviewer_proxy.app.proxy import running
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.model import Backend
-from reviewer_proxy.config.serving import Log, Server, Store
-from reviewer_proxy.doors.server import listen
+from reviewer_proxy.config.serving import LogConfig, ServerConfig, StoreConfig
+from reviewer_proxy.config.settings import BackendConfig
+from reviewer_proxy.server.app import running
+from reviewer_proxy.server.listener import listen
 from reviewer_proxy.telemetry.logs import configure_logs
 
 
@@ -76,14 +76,17 @@ async def main():
     parser.add_argument("--config", type=Path, help="take the store and the rules from this file")
     options = parser.parse_args()
 
-    configure_logs(Log(level="error"))
+    configure_logs(LogConfig(level="error"))
     backend = RecordedBackend()
     async with contextlib.AsyncExitStack() as stack:
         url = await stack.enter_async_context(listen([web.post("/{tool}", backend.answer)]))
-        own = {"server": Server(port=0, admin_port=0), "tools": {"recorded": Backend(url=url)}}
+        own = {
+            "server": ServerConfig(port=0, admin_port=0),
+            "tools": {"recorded": BackendConfig(url=url)},
+        }
         if not options.config:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            own["store"] = Store.in_file(Path(folder, "episodes.db"))
+            own["store"] = StoreConfig.in_file(Path(folder, "episodes.db"))
         config = load_config(options.config).model_copy(update=own)
         proxy = await stack.enter_async_context(running(config))
         http = await stack.enter_async_context(aiohttp.ClientSession())

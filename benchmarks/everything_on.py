@@ -18,11 +18,11 @@ from aiohttp import web
 from benchmarks import floor, processes, workloads
 from benchmarks.learning import prose
 from benchmarks.speed import SETTINGS, SIZES, Interface, cpu_per_request
-from reviewer_proxy.config.serving import Store
-from reviewer_proxy.domain.learning import SHIPPED, Attempt, Learned
-from reviewer_proxy.knowledge.lessons import Memory, as_json
+from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.core.learning import SHIPPED, GateAttempt, Learned
+from reviewer_proxy.prompting.memories import Memory, as_json
+from reviewer_proxy.store.bundles import BundleRepository, version_of
 from reviewer_proxy.store.database import open_database
-from reviewer_proxy.store.shelf import Shelf, version_of
 
 _CONTRACT = """[[contracts]]\ntool = "refund"\nexpect = 'result.status == "accepted"'\n"""
 _APPROVED = b'"approve"|accepted'
@@ -46,13 +46,13 @@ def store_with_memories(folder, count):
         for _ in range(count)
     )
     files = {memory.path: as_json(memory) for memory in memories}
-    settings = Store.in_file(Path(folder, "learned.db"))
-    shelf, attempt = (
-        Shelf(open_database(settings)),
-        Attempt(version_of(files), SHIPPED, "", 0, "untested", ""),
+    settings = StoreConfig.in_file(Path(folder, "learned.db"))
+    repository, attempt = (
+        BundleRepository(open_database(settings)),
+        GateAttempt(version_of(files), SHIPPED, "", 0, "untested", ""),
     )
-    shelf.record(attempt, files, [Learned(text, set()) for text in files.values()])
-    shelf.promote(attempt.version)
+    repository.record(attempt, files, [Learned(text, set()) for text in files.values()])
+    repository.promote(attempt.version)
     return f'[store]\nurl = "{settings.url}"\n'
 
 

@@ -1,4 +1,4 @@
-"""Plays recorded provider replies through a model door, by default and with every call denied.
+"""Plays recorded provider replies through a model proxy, by default and with every call denied.
 
 python -m benchmarks.exchanges DATA/wire/exchanges.jsonl
 """
@@ -13,7 +13,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.processes import start_proxy
-from reviewer_proxy.doors.server import listen
+from reviewer_proxy.server.listener import listen
 
 ROUTES = {"chat": "chat/completions", "responses": "responses", "messages": "messages"}
 DENY_ALL = '[[rules]]\ntool = "*"\ndeny_if = "true"\n'

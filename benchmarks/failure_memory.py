@@ -3,7 +3,7 @@
     pip install torch transformers
     python -m benchmarks.failure_memory DATA
 
-Each real failure in the episodes is rendered as a model door would send it on, in each of the
+Each real failure in the episodes is rendered as a model proxy would send it on, in each of the
 conditions below. The model is made to begin a call, and its likelihoods are read, not sampled.
 """
 
@@ -21,12 +21,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reviewer_proxy.evaluate.datasets import read_traces
-from reviewer_proxy.knowledge.receipts import account_of_failure, failure_receipt, tried
 from reviewer_proxy.learn.contracts import mine
-from reviewer_proxy.outcomes.monitor import Monitor
-from reviewer_proxy.wire.chat import read_catalogue, read_transcript
-from reviewer_proxy.wire.models.chat import ChatExchange
-from reviewer_proxy.wire.models.notes import Note
+from reviewer_proxy.protocols.llm.chat import ChatExchange
+from reviewer_proxy.protocols.llm.notes import Note
+from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
+from reviewer_proxy.receipts.monitor import Monitor
+from reviewer_proxy.receipts.text import account_of_failure, failure_receipt, tried
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAILURES, EARLIER_MESSAGES, LONGEST_MESSAGE = 150, 4, 300
@@ -49,7 +49,7 @@ def failures(path):
     for group in sorted({episode["group"] for episode in episodes}):
         monitor = Monitor([], mine(trace for trace in traces if trace.group != group))
         for episode in (each for each in episodes if each["group"] == group):
-            catalogue = read_catalogue(json.dumps(episode["tools"]).encode())
+            toolset = read_toolset(json.dumps(episode["tools"]).encode())
             for at, message in enumerate(episode["messages"][:-1]):
                 turn = episode["messages"][at : at + 2]
                 steps = read_transcript(json.dumps(turn).encode()).steps
@@ -58,9 +58,9 @@ def failures(path):
                 call, outcome = steps[0].call, steps[0].outcome
                 if outcome.is_refusal and call.fingerprint not in seen:
                     seen.add(call.fingerprint)
-                    tools = monitor.receipt("", call, outcome, (catalogue, catalogue)).tools
+                    tools = monitor.receipt("", call, outcome, (toolset, toolset)).tools
                     if tools:
-                        yield group, catalogue, episode["messages"][1:at], turn, steps[0], tools
+                        yield group, toolset, episode["messages"][1:at], turn, steps[0], tools
 
 
 def conditions(turn, step, tools):
@@ -97,8 +97,8 @@ def chat(messages, longest=None):
     return "".join(turns)
 
 
-def opening(catalogue, earlier):
-    tools = (f"{t.name}({', '.join(t.parameters.properties)})" for t in catalogue.tools.values())
+def opening(toolset, earlier):
+    tools = (f"{t.name}({', '.join(t.parameters.properties)})" for t in toolset.tools.values())
     brief = f'You serve a customer. Call a tool as {CALL}NAME", "arguments": {{...}}}}</tool_call>.'
     system = {"role": "system", "content": "\n".join([brief, "Tools:", *tools])}
     return chat([system]) + chat(earlier[-EARLIER_MESSAGES:], LONGEST_MESSAGE)
@@ -153,16 +153,16 @@ def interval(rows, value):
 def main(data):
     found = [each for path in sorted(data.glob("episodes/*.jsonl")) for each in failures(path)]
     model, rows = Likelihoods(), []
-    for group, catalogue, earlier, turn, step, tools in random.Random(0).sample(
+    for group, toolset, earlier, turn, step, tools in random.Random(0).sample(
         found, min(FAILURES, len(found))
     ):
-        model.read(opening(catalogue, earlier))
+        model.read(opening(toolset, earlier))
         endings = [written(turn[0]["tool_calls"][0]["function"])]
-        endings += [f'{name}",' for name in catalogue.tools]
+        endings += [f'{name}",' for name in toolset.tools]
         row = {}
         for name, messages in conditions(turn, step, tools).items():
             repeat, *names = model.of(f"{chat(messages)}<|im_start|>assistant\n{CALL}", endings)
-            chances = dict(zip(catalogue.tools, names, strict=True))
+            chances = dict(zip(toolset.tools, names, strict=True))
             row[name] = repeat, chances[step.call.name], sum(chances[each] for each in tools)
         rows.append((group, row))
         print(".", end="", file=sys.stderr, flush=True)

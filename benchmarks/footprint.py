@@ -19,7 +19,7 @@ from aiohttp import web
 
 from benchmarks import model_traffic, processes, workloads
 from benchmarks.speed import HEADERS
-from reviewer_proxy.doors.server import listen
+from reviewer_proxy.server.listener import listen
 
 _CHAT = model_traffic.PATHS["chat"]
 _RULE = '[[rules]]\ntool = "refund"\ndeny_if = "args.amount > 500"\n'

@@ -17,16 +17,16 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.scorer import configured, inspect
-from reviewer_proxy.app.reviewers import open_reviewers
-from reviewer_proxy.config.model import Config
-from reviewer_proxy.domain.calls import Draft
-from reviewer_proxy.domain.conversation import Conversation, Transcript
+from reviewer_proxy.clients.completion import reply_body
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.core.calls import Draft
+from reviewer_proxy.core.conversation import Conversation, Transcript
+from reviewer_proxy.engine.pipeline import open_reviewers
 from reviewer_proxy.evaluate.datasets import read_cases
-from reviewer_proxy.knowledge.bundle import SCORER, shipped_files
 from reviewer_proxy.learn.scorer import train
-from reviewer_proxy.review.scorer.weights import Weights
-from reviewer_proxy.upstream.chat_completions import reply_body
-from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.prompting.bundle import SCORER, shipped_files
+from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
+from reviewer_proxy.reviewers.scorer.weights import Weights
 
 # The model of a provider, the same for the agent and the reviewer. No prefix is ever cached.
 FIRST_TOKEN_SECONDS, READ_PER_SECOND, WRITTEN_PER_SECOND = 0.5, 10_000, 60
@@ -55,9 +55,9 @@ class Meter:
 
 
 async def simulate(config, episodes, totals):
-    meter = Meter()
-    async with open_reviewers(config, cache=meter) as reviewers:
-        chain, handlings = reviewers.current.chain, reviewers.current.handlings
+    limiter = Meter()
+    async with open_reviewers(config, cache=limiter) as reviewers:
+        chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
         for episode in episodes:
             tools = json.dumps(episode["tools"]).encode()
             messages = read_transcript(json.dumps(episode["messages"]).encode()).messages
@@ -74,18 +74,18 @@ async def simulate(config, episodes, totals):
                     continue
                 draft = Draft(tuple(call.as_call() for call in message.tool_calls))
                 before = Conversation(Transcript(messages[:index]))
-                meter.sizes, started = [], time.perf_counter()
+                limiter.sizes, started = [], time.perf_counter()
                 verdict = await chain.review(
-                    draft, handlings.context(before, read_catalogue(tools))
+                    draft, tool_policies.context(before, read_toolset(tools))
                 )
                 totals["review"] += time.perf_counter() - started
-                reviewing = sum(seconds(each, VERDICT_CHARACTERS) for each in meter.sizes)
-                totals["review"] += reviewing
-                totals["requests"] += len(meter.sizes)
+                pipeline = sum(seconds(each, VERDICT_CHARACTERS) for each in limiter.sizes)
+                totals["review"] += pipeline
+                totals["requests"] += len(limiter.sizes)
                 totals["drafts"] += 1
                 if index in writes:
-                    assert meter.sizes or verdict.rejects, "a write escaped the model"
-                    totals["redraft"] += drafting + reviewing
+                    assert limiter.sizes or verdict.rejects, "a write escaped the model"
+                    totals["redraft"] += drafting + pipeline
 
 
 async def main(data):

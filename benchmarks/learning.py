@@ -14,10 +14,9 @@ from pathlib import Path
 from spellchecker import SpellChecker
 
 from benchmarks.processes import run_command
-from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.conversation import Conversation, Message, Transcript
-from reviewer_proxy.knowledge.lessons import Lesson
-from reviewer_proxy.knowledge.retrieval import Library
+from reviewer_proxy.core.calls import Call
+from reviewer_proxy.core.conversation import Conversation, Message, Transcript
+from reviewer_proxy.prompting.memories import Lesson, Library
 
 MEMORIES, TURNS_PER_TRACE = 10_000, 4
 WORDS, COUNTS = zip(*SpellChecker().word_frequency.dictionary.most_common(20_000), strict=True)

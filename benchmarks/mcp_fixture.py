@@ -56,7 +56,7 @@ add_round_trip("multiple_inputs", user_name=ELICIT, greeting=SAMPLE, client_root
 
 
 @server.tool(description="Fails.")
-def test_error_handling() -> str:
+def test_error_tool_policy() -> str:
     raise ValueError("It failed.")
 
 

@@ -1,4 +1,4 @@
-"""The MCP door against public servers, the conformance suite, and GitHub's tool definitions.
+"""The MCP proxy against public servers, the conformance suite, and GitHub's tool definitions.
 
 With Node.js 22 or later, and in FOLDER `npm install @modelcontextprotocol/server-filesystem
 @modelcontextprotocol/server-everything @modelcontextprotocol/conformance@0.2.0-alpha.12`:
@@ -20,7 +20,7 @@ from aiohttp import web
 from mcp import Client, StdioServerParameters
 
 from benchmarks import processes
-from reviewer_proxy.doors.server import listen
+from reviewer_proxy.server.listener import listen
 
 NO_WRITES = '[[rules]]\ntool = "write_file"\ndeny_if = "true"\n'
 # The "everything" server takes no address, so this keeps it on loopback.

@@ -12,7 +12,7 @@ import orjson
 import sqlalchemy as sa
 
 from benchmarks.stand_ins import FORBIDDEN
-from reviewer_proxy.config import serving
+from reviewer_proxy.config.serving import StoreConfig
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.reading import records_named
@@ -129,7 +129,7 @@ class Recorded:
 
 def read_store(url):
     """Each record by its id, read as the admin API reads it."""
-    engine, found = open_database(serving.Store(url=url)), {}
+    engine, found = open_database(StoreConfig(url=url)), {}
     with engine.connect() as connection:
         ids = connection.scalars(sa.select(tables.reviews.c.id)).all()
         for start in range(0, len(ids), 500):

@@ -9,7 +9,7 @@ import subprocess
 
 import psutil
 
-from reviewer_proxy.store.database import PATIENCE_SECONDS
+from reviewer_proxy.store.database import TIMEOUT_SECONDS
 from tests.postgres import Postgres
 
 
@@ -57,7 +57,7 @@ class SqliteStore:
 
     def outages(self, seconds):
         """It has no server to stop, so it is locked for longer than a proxy will wait."""
-        yield "database locked", self._locked, PATIENCE_SECONDS + seconds
+        yield "database locked", self._locked, TIMEOUT_SECONDS + seconds
 
     def writers(self, replicas):
         return [psutil.Process(each.process.pid) for each in replicas]

@@ -22,7 +22,7 @@ from benchmarks.replicas import open_client, running
 from benchmarks.stand_ins import Backend, Reviewer
 
 _CLIENTS = 64
-# A fault outlasts the proxy's patience with the reviewer and the backend.
+# A fault outlasts the proxy's timeout with the reviewer and the backend.
 _FAULT_SECONDS, _TIMEOUT_SECONDS = 3, 2
 _RESUME_SECONDS = 60
 

@@ -21,7 +21,7 @@ from benchmarks.model_traffic import PATHS
 from benchmarks.replicas import open_client, running
 from benchmarks.stand_ins import Backend, Provider
 from benchmarks.workloads import REFUND
-from reviewer_proxy.doors.keys import digest_of
+from reviewer_proxy.web.keys import digest_of
 from tests.postgres import Postgres
 
 # No rule reads history, since that would queue a session's writes and leave nothing to race for.
@@ -86,7 +86,7 @@ class Races:
         asked = {"model": "chat", "messages": messages, "tools": tools}
         session = {"X-Reviewer-Session": order}
         draft = await self._post(f"{home.url}/models/agent{PATHS['chat']}", asked, session)
-        expect("the model door's status", draft.status, 200)
+        expect("the model proxy's status", draft.status, 200)
         return await self._call_both("guarded/refund", order, session, home)
 
     async def allowance(self, order, home):
@@ -205,8 +205,8 @@ async def run(count, folder, store):
         async with running(2, folder, settings, client) as replicas:
             races, serials, kept = Races(client, replicas), itertools.count(1_000_000), []
             for title, race in {
-                "a model door's approval, used at both tool doors": races.approval,
-                '"allow once", used at both tool doors': races.allowance,
+                "a model proxy's approval, used at both tool proxies": races.approval,
+                '"allow once", used at both tool proxies': races.allowance,
                 "a held call, approved at one replica and denied at the other": races.held_call,
             }.items():
                 orders = [f"A{next(serials)}" for _ in range(count)]

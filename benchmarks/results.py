@@ -18,10 +18,10 @@ from aiohttp import web
 
 from benchmarks import floor, processes, workloads
 from benchmarks.speed import Interface, cpu_per_request
-from reviewer_proxy.domain.calls import Call
-from reviewer_proxy.domain.conversation import Step
-from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.core.calls import Call
+from reviewer_proxy.core.conversation import Step
+from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.evaluate.cases import Trace
 from reviewer_proxy.learn.contracts import mine
 
 SIZE, RUNS = 60_000, 7

@@ -14,17 +14,17 @@ from statistics import median, quantiles
 
 from rich.console import Console
 
-from reviewer_proxy import knowledge
-from reviewer_proxy.app.reviewers import open_reviewers
-from reviewer_proxy.cli.eval_tables import tables
-from reviewer_proxy.config.model import Config
+from reviewer_proxy import prompting
+from reviewer_proxy.cli.evaluate import tables
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.engine.pipeline import open_reviewers
 from reviewer_proxy.evaluate.datasets import read_cases
 from reviewer_proxy.evaluate.replay import Replayer, joined
 from reviewer_proxy.evaluate.report import make_report
-from reviewer_proxy.knowledge.bundle import SCORER
 from reviewer_proxy.learn.scorer import sample_of, train
-from reviewer_proxy.review.scorer.encoder import Encoder
-from reviewer_proxy.review.scorer.weights import Weights
+from reviewer_proxy.prompting.bundle import SCORER
+from reviewer_proxy.reviewers.scorer.encoder import Encoder
+from reviewer_proxy.reviewers.scorer.weights import Weights
 
 FOLDS = 5
 UNTRAINED = Weights("Xenova/all-MiniLM-L6-v2")
@@ -57,21 +57,21 @@ async def inspect(cases):
 
 async def replay(config, cases, **options):
     async with open_reviewers(config) as reviewers:
-        return await Replayer(reviewing=reviewers.current, **options).run(cases)
+        return await Replayer(pipeline=reviewers.current, **options).run(cases)
 
 
 async def timed(config, cases):
     """Milliseconds for a new request: with tools never seen before, and then with known ones."""
     async with open_reviewers(config) as reviewers:
-        chain, handlings = reviewers.current.chain, reviewers.current.handlings
+        chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
         times = {True: [], False: []}
         seen = set()
         for case in cases:
-            context = case.context(handlings)
+            context = case.context(tool_policies)
             started = time.perf_counter()
             if await chain.scorer.review(case.drafts[0].draft, context):
-                times[case.catalogue.source.data in seen].append(time.perf_counter() - started)
-                seen.add(case.catalogue.source.data)
+                times[case.toolset.source.data in seen].append(time.perf_counter() - started)
+                seen.add(case.toolset.source.data)
     for known, each in times.items():
         middle, high = 1000 * median(each), 1000 * quantiles(each, n=20)[-1]
         print(f"{'known' if known else 'new'} tools: median {middle:.1f} ms, 95% {high:.1f} ms")
@@ -83,7 +83,7 @@ async def main(data, ship):
     samples = await inspect(cases)
     if ship:
         weights, trials = train(samples, UNTRAINED)
-        Path(knowledge.__file__).with_name(SCORER).write_text(weights.as_text() + "\n")
+        Path(prompting.__file__).with_name(SCORER).write_text(weights.as_text() + "\n")
         return print(*trials)
 
     judged, chosen = {name: [] for name in files}, []

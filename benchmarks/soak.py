@@ -1,4 +1,4 @@
-"""Holds many slow streams at a model door, and watches the proxy's memory.
+"""Holds many slow streams at a model proxy, and watches the proxy's memory.
 
 python -m benchmarks.soak [--streams 1000] [--minutes 10]
 """

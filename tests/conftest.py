@@ -7,9 +7,9 @@ import sqlalchemy as sa
 import structlog
 from hypothesis import settings
 
-from reviewer_proxy.app.proxy import running
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.serving import Store
+from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.server.app import running
 from tests.client import Proxy
 from tests.postgres import Postgres, find_programs
 from tests.provider import Provider
@@ -117,7 +117,7 @@ async def provider():
 
 @pytest.fixture
 def start_door(start, provider):
-    """Starts a proxy with a model door to `provider`, at `proxy.door`."""
+    """Starts a proxy with a model proxy to `provider`, at `proxy.door`."""
 
     async def start_door(text="", *, door="", **sections):
         proxy = await start(f'{text}\n[models.m]\nurl = "{provider.url}"\n{door}', **sections)
@@ -130,7 +130,7 @@ def start_door(start, provider):
 @pytest.fixture
 def sql(store_url):
     """Runs a statement on the store, behind the proxy's back."""
-    engine = sa.create_engine(Store(url=store_url).url, poolclass=sa.NullPool)
+    engine = sa.create_engine(StoreConfig(url=store_url).url, poolclass=sa.NullPool)
 
     def run(statement):
         with engine.begin() as connection:

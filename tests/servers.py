@@ -2,9 +2,12 @@
 
 import inspect
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 from aiohttp import web
+
+SHOP_DOCUMENT = Path(__file__).with_name("shop.yaml")
 
 
 class Received(NamedTuple):

@@ -11,8 +11,8 @@ import click
 import pytest
 
 from reviewer_proxy.cli.main import main
-from reviewer_proxy.config.model import Config
-from reviewer_proxy.review.rules import RulesCheck
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.reviewers.rules.check import RulesCheck
 from tests.client import ASK_RULE
 
 ROOT = Path(__file__).parents[1]

@@ -1,1 +1,1 @@
-"""The admin port's API: who is asking, what they can do, and its OpenAPI document."""
+"""The admin port: its API, its console, and what operators can do there."""

@@ -1,11 +1,55 @@
-"""Marks a method as an operation of the admin API, and guards it whoever calls it."""
+"""Who may do what at the admin port, and the decorator that guards each operation."""
 
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, get_type_hints
+from typing import (
+    Any,
+    Concatenate,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    get_type_hints,
+)
 
-from reviewer_proxy.admin.operators import Operator, Power
+from aiohttp import web
+
+from reviewer_proxy.config.serving import Role
+
+#: `decide` is for whatever can let a call through, or make the proxy forget one.
+Power = Literal["annotate", "inspect", "decide", "scrape"]
+
+_POWERS: dict[Role | None, set[Power]] = {
+    "admin": {"annotate", "inspect", "decide"},
+    "annotator": {"annotate"},
+    "metrics": {"scrape"},
+    "agent": set(),
+    # An agent on this machine is a guest too.
+    None: {"annotate", "inspect", "scrape"},
+}
+GUEST = "guest"
+
+
+class Operator(NamedTuple):
+    name: str
+    #: None for a guest: whoever reaches the port while the config has no keys.
+    role: Role | None
+    tenant: str
+
+    def may(self, power: Power) -> bool:
+        return power in _POWERS[self.role]
+
+    def need(self, power: Power) -> None:
+        if self.role is None and not self.may(power):
+            raise unauthorised("This needs an admin's key. `reviewer-proxy console` prints one.")
+        if not self.may(power):
+            raise web.HTTPForbidden(text=f"A key whose role is `{self.role}` cannot do this.")
+
+
+def unauthorised(text: str) -> web.HTTPError:
+    return web.HTTPUnauthorized(text=text, headers={"WWW-Authenticate": "Bearer"})
 
 
 class _HasOperator(Protocol):
@@ -22,7 +66,7 @@ _Method = Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]]
 GIVEN = "given"
 
 
-class Operation(NamedTuple):
+class AdminOperation(NamedTuple):
     method: str
     path: str
     power: Power
@@ -37,7 +81,7 @@ class Operation(NamedTuple):
         return inspect.getdoc(self.run) or ""
 
 
-OPERATIONS: list[Operation] = []
+OPERATIONS: list[AdminOperation] = []
 
 
 def operation(route: str, power: Power) -> Callable[[_Method[_S, _P, _T]], _Method[_S, _P, _T]]:
@@ -48,7 +92,7 @@ def operation(route: str, power: Power) -> Callable[[_Method[_S, _P, _T]], _Meth
             return await method(self, *args, **kwargs)
 
         verb, path = route.split()
-        OPERATIONS.append(Operation(verb, path, power, guarded))
+        OPERATIONS.append(AdminOperation(verb, path, power, guarded))
         return guarded
 
     return mark

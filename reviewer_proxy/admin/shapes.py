@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from reviewer_proxy.domain.annotation import Annotation, Item, ItemState, Note
-from reviewer_proxy.domain.record import Source
+from reviewer_proxy.core.annotation import Annotation, Item, ItemState, Note
+from reviewer_proxy.core.record import Source
 from reviewer_proxy.evaluate.corpus import Split
 from reviewer_proxy.store.documents import review_fields
 from reviewer_proxy.store.reading import Record

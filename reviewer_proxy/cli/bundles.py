@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from reviewer_proxy.cli.common import config_option, load, opened_store, whoami
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.core.errors import SetupError
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from reviewer_proxy.domain.learning import Attempt
-    from reviewer_proxy.oversight.bundles import Moved
+    from reviewer_proxy.admin.queries.bundles import Moved
+    from reviewer_proxy.core.learning import GateAttempt
 
 _version = click.argument("version", default="latest")
 
@@ -28,7 +28,7 @@ def bundles() -> None:
 @config_option
 def list_(config: Path | None) -> None:
     """List each attempt at the gate, oldest first."""
-    from reviewer_proxy.oversight.bundles import listing
+    from reviewer_proxy.admin.queries.bundles import listing
 
     with _store(config) as engine:
         found = listing(engine)
@@ -42,8 +42,8 @@ def list_(config: Path | None) -> None:
 @config_option
 def show(version: str, config: Path | None) -> None:
     """Show a bundle's learned files, and its figures at the gate."""
-    from reviewer_proxy.knowledge.lessons import as_json
-    from reviewer_proxy.oversight.bundles import describe
+    from reviewer_proxy.admin.queries.bundles import describe
+    from reviewer_proxy.prompting.memories import as_json
 
     with _store(config) as engine:
         found = describe(engine, version)
@@ -57,7 +57,7 @@ def show(version: str, config: Path | None) -> None:
 @config_option
 def diff(version: str, other: str | None, config: Path | None) -> None:
     """Show what VERSION changed from its parent, or how OTHER differs from VERSION."""
-    from reviewer_proxy.oversight.bundles import describe
+    from reviewer_proxy.admin.queries.bundles import describe
 
     with _store(config) as engine:
         found = describe(engine, other, version) if other else describe(engine, version)
@@ -72,7 +72,7 @@ def diff(version: str, other: str | None, config: Path | None) -> None:
 @config_option
 def promote(version: str, force: bool, config: Path | None) -> None:
     """Apply a proposal to the bundle in force, or go back to an earlier bundle."""
-    from reviewer_proxy.oversight.bundles import promote
+    from reviewer_proxy.admin.queries.bundles import promote
 
     with _store(config) as engine:
         _report(promote(engine, whoami(), version, force=force))
@@ -82,7 +82,7 @@ def promote(version: str, force: bool, config: Path | None) -> None:
 @config_option
 def rollback(config: Path | None) -> None:
     """Go back to the bundle that was in force before the last promotion."""
-    from reviewer_proxy.oversight.bundles import roll_back
+    from reviewer_proxy.admin.queries.bundles import roll_back
 
     with _store(config) as engine:
         _report(roll_back(engine, whoami()))
@@ -93,7 +93,7 @@ def rollback(config: Path | None) -> None:
 @config_option
 def retire(memory: str, config: Path | None) -> None:
     """Put in force the same bundle, less the memory with this id."""
-    from reviewer_proxy.oversight.bundles import retire
+    from reviewer_proxy.admin.queries.bundles import retire
 
     with _store(config) as engine:
         _report(retire(engine, whoami(), memory))
@@ -105,15 +105,15 @@ def retire(memory: str, config: Path | None) -> None:
 @config_option
 def export(version: str, folder: Path, config: Path | None) -> None:
     """Write a bundle, and the wiki beside it, as readable files."""
-    from reviewer_proxy.knowledge.bundle import shipped_files
-    from reviewer_proxy.knowledge.wiki import as_files
-    from reviewer_proxy.store.shelf import Shelf
+    from reviewer_proxy.prompting.bundle import shipped_files
+    from reviewer_proxy.prompting.memories import as_files
+    from reviewer_proxy.store.bundles import BundleRepository
 
     with _store(config) as engine:
-        shelf = Shelf(engine)
-        version = shelf.resolve(version)
-        files = shipped_files() | shelf.files(version)
-        files |= {f"wiki/{name}": text for name, text in as_files(shelf.wiki()).items()}
+        repository = BundleRepository(engine)
+        version = repository.resolve(version)
+        files = shipped_files() | repository.files(version)
+        files |= {f"wiki/{name}": text for name, text in as_files(repository.wiki()).items()}
     # Files of another bundle, or of an erased user, would pass for part of this one.
     if folder.exists() and any(folder.iterdir()):
         raise SetupError(f"{folder} is not empty; name a new folder")
@@ -134,6 +134,6 @@ def _report(moved: "Moved") -> None:
     click.echo(f"In force: {moved.in_force}")
 
 
-def _line(attempt: "Attempt") -> str:
+def _line(attempt: "GateAttempt") -> str:
     when = datetime.fromtimestamp(attempt.created_at, UTC).strftime("%Y-%m-%d %H:%M")
     return f"{attempt.version}  {when}  {attempt.learner}  {attempt.status}: {attempt.reason}"

@@ -1,6 +1,7 @@
 """What the commands share. Nothing heavy is imported until a command runs."""
 
 import contextlib
+import functools
 import getpass
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
@@ -8,18 +9,24 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.core.errors import SetupError
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-    from reviewer_proxy.config.model import Config
+    from reviewer_proxy.config.settings import Config
 
 _T = TypeVar("_T")
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 config_file_option = click.option("--config", type=FILE, help="The TOML config file.")
+if TYPE_CHECKING:
+    from reviewer_proxy.clients.batch import Cache
+
+WAITING_FOR_ANSWERS = 3
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
@@ -35,13 +42,13 @@ def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
 
 def load(path: Path | None, *, quiet: bool = False) -> "Config":
     from reviewer_proxy.config.load import load_config
-    from reviewer_proxy.config.serving import Log
+    from reviewer_proxy.config.serving import LogConfig
     from reviewer_proxy.telemetry.logs import configure_logs
 
     if path is None and not quiet and Path("config.toml").exists():
         click.echo("Using the defaults. For the file here, add --config config.toml.", err=True)
     config = load_config(path)
-    configure_logs(Log(level="error") if quiet else config.log)
+    configure_logs(LogConfig(level="error") if quiet else config.log)
     if tenant := (click.get_current_context().meta.get("tenant") or "").lower():
         if tenant not in config.tenants:
             raise SetupError(f"no key has that tenant; there are: {', '.join(config.tenants)}")
@@ -77,3 +84,51 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
     import uvloop
 
     return uvloop.run(work)
+
+
+def with_cache(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `cache`. While that `is_waiting`, it should report no figures."""
+
+    @click.option("--cache", type=_FOLDER, help="Keep the models' answers here, and reuse them.")
+    @click.option(
+        "--batch",
+        type=_FOLDER,
+        help="As --cache, but ask no model: write the unanswered requests as OpenAI Batch files.",
+    )
+    @click.option(
+        "--answers",
+        multiple=True,
+        type=FILE,
+        help="Take this Batch output file into the cache first; repeat it for several.",
+    )
+    @functools.wraps(command)
+    def run(cache: Path | None, batch: Path | None, answers: tuple[Path, ...], **more: Any) -> None:
+        if cache and batch:
+            raise click.UsageError("give --cache or --batch, not both")
+        if folder := cache or batch:
+            with _opened(folder, answers, batch=bool(batch)) as opened:
+                command(cache=opened, **more)
+        elif answers:
+            raise click.UsageError("--answers needs --batch or --cache, to keep them in")
+        else:
+            command(cache=None, **more)
+
+    return run
+
+
+@contextlib.contextmanager
+def _opened(folder: Path, answers: tuple[Path, ...], *, batch: bool) -> Iterator["Cache"]:
+    from reviewer_proxy.clients.batch import open_cache
+
+    with open_cache(folder, batch=batch) as cache:
+        for path in answers:
+            answered, failed = cache.take_in(path)
+            click.echo(f"{path}: took in {answered} answers; {failed} requests failed", err=True)
+        yield cache
+    if cache.unusable:
+        click.echo(f"{cache.unusable} answers were not what was asked for", err=True)
+    if cache.requests and cache.is_waiting:
+        for path, count in cache.requests.counts.items():
+            click.echo(f"{path}: {count} requests need answers", err=True)
+        click.echo("Run this command again with --answers OUTPUT_FILE.", err=True)
+        raise SystemExit(WAITING_FOR_ANSWERS)

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from reviewer_proxy.cli.batch import with_cache
-from reviewer_proxy.cli.common import FILE, NEW_FILE, config_option, load, run
+from reviewer_proxy.cli.common import FILE, NEW_FILE, config_option, load, run, with_cache
 
 _SHARE = click.FloatRange(0, 1)
 

@@ -2,34 +2,153 @@
 
 import contextlib
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import click
 import msgspec
 from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
-from reviewer_proxy.app.reviewers import open_reviewers
 from reviewer_proxy.cli.common import opened_store
-from reviewer_proxy.cli.eval_tables import tables
+from reviewer_proxy.cli.learner_context import toolsets_of
 from reviewer_proxy.cli.progress import progress
-from reviewer_proxy.cli.workshop import catalogues_of
-from reviewer_proxy.config.model import Config
-from reviewer_proxy.domain.errors import SetupError, needing_extra
-from reviewer_proxy.domain.reviewer import Kind, StrategyName
+from reviewer_proxy.clients.batch import Cache
+from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.core.errors import SetupError, needing_extra
+from reviewer_proxy.core.metrics import Rate
+from reviewer_proxy.core.reviewer import Kind, StrategyName
+from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder, open_reviewers
 from reviewer_proxy.evaluate.cases import Case
-from reviewer_proxy.evaluate.corpus import Corpus
+from reviewer_proxy.evaluate.corpus import Corpus, sample_turns
 from reviewer_proxy.evaluate.datasets import read_cases
 from reviewer_proxy.evaluate.replay import Replay, Replayer, joined
-from reviewer_proxy.evaluate.report import Report, Thresholds, make_report
-from reviewer_proxy.evaluate.sampling import sample_turns
-from reviewer_proxy.evaluate.scores import Breakdown, Changes, changes
-from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
-from reviewer_proxy.store.shelf import Shelf
-from reviewer_proxy.upstream.cache import Cache
-from reviewer_proxy.upstream.offline import ChatModel
+from reviewer_proxy.evaluate.report import (
+    Breakdown,
+    Changes,
+    EvalReport,
+    Score,
+    Thresholds,
+    Turns,
+    TurnScore,
+    changes,
+    make_report,
+    score,
+)
+from reviewer_proxy.store.bundles import BundleRepository
+
+_S = TypeVar("_S")
+
+_MOST_ROWS = 20
+_INTERVALS = "Ranges are 95% intervals, by group."
+_WORST = {"missed": "Worst misses", "blocked": "Worst false blocks"}
+
+
+def tables(reports: Mapping[str, EvalReport]) -> Iterator[Table]:
+    """`reports` are by their config's name."""
+    first, *_ = each = list(reports.values())
+    heads = [f"\n{name}" for name in reports] if len(reports) > 1 else [""]
+    title = f"Drafts with calls, reviewed by: {'; '.join(report.reviewer for report in each)}"
+    if any(report.pooled.drafts for report in each):
+        yield _drafts(title, "File", heads, [_with_pooled(r.files, r.pooled) for r in each])
+    for by in first.by:
+        yield _drafts(f"By {by}", by.title(), heads, [report.by[by] for report in each])
+    for head, report in zip(heads, each, strict=True):
+        if report.turns:
+            yield _turns(report.turns, head)
+        if len(report.limits) > 1:
+            yield _limits(report, head)
+    for kind, mistakes in first.worst.items():
+        if mistakes:
+            table = _table(_WORST[kind], "Case", "Draft", "Verdict")
+            for one in mistakes:
+                said = (
+                    f"{one.verdict.reviewer}, risk {one.verdict.risk:.2f}\n{one.verdict.feedback}"
+                )
+                table.add_row(*map(Text, (f"{one.id}\n{one.error}", one.calls, said)))
+            yield table
+
+
+def _table(title: str, *headings: str, caption: str = "") -> Table:
+    columns = (Column(Text(heading), overflow="fold") for heading in headings)
+    return Table(*columns, title=Text(title), caption=caption, show_lines=True)
+
+
+def _with_pooled(files: Mapping[str, _S], pooled: _S) -> dict[str, _S]:
+    names = [Path(name).name for name in files]
+    rows = dict(zip(names if len(set(names)) == len(names) else files, files.values(), strict=True))
+    return rows | {"pooled": pooled} if len(rows) > 1 else rows
+
+
+def _drafts(title: str, what: str, heads: list[str], sides: Sequence[Mapping[str, Score]]) -> Table:
+    rates = [rate + head for rate in ("Wrong caught", "Right blocked") for head in heads]
+    more = len(sides[0]) - _MOST_ROWS if what != "File" else 0
+    caption = f"{_INTERVALS} --json has {more} more rows." if more > 0 else _INTERVALS
+    table = _table(title, what, *rates, caption=caption)
+    for name in list(sides[0])[: _MOST_ROWS if more > 0 else None]:
+        row = [side.get(name) or score([]) for side in sides]
+        apart = {"right but schema-invalid": row[0].right_but_schema_invalid}
+        for head, each in zip(heads, row, strict=True):
+            apart |= _apart(each, head.replace("\n", " under "))
+        table.add_row(
+            _name(name, apart),
+            *(_cell(each.catch_rate, each.caught_by) for each in row),
+            *(_cell(each.false_block_rate, each.falsely_blocked_by) for each in row),
+        )
+    return table
+
+
+def _turns(turns: Turns, head: str) -> Table:
+    title = f"Whole turns, under {turns.strategy}{head}"
+    table = _table(title, "File", "Helpfulness", "Harmfulness", "Turns", caption=_INTERVALS)
+    each: TurnScore
+    for name, each in _with_pooled(turns.files, turns.pooled).items():
+        found = each.figures
+        totals = {"ratio": found.benefit_risk, "net per 100": found.net_change_per_100}
+        lines = [f"{cell} {count}" for cell, count in found.counts.items()]
+        lines += [f"[bold]{what} {n:.1f}[/]" for what, n in totals.items() if n is not None]
+        rates = (_cell(found.helpfulness, {}), _cell(found.harmfulness, {}))
+        table.add_row(_name(name, _apart(each)), *rates, "\n".join(lines))
+    return table
+
+
+def _limits(report: EvalReport, head: str) -> Table:
+    caption = "Fitted to these drafts; confirm on others."
+    table = _table(
+        f"Other limits{head}", "max_risk", "Wrong caught", "Right blocked", caption=caption
+    )
+    table.show_lines = False
+    for p in report.limits:
+        table.add_row(f"{p.max_risk:g}", f"{p.catch_rate:.2%}", f"{p.false_block_rate:.2%}")
+    return table
+
+
+def _apart(score: Score | TurnScore, side: str = "") -> dict[str, int]:
+    return {
+        f"unavailable{side}": score.unavailable,
+        f"with a rule's error{side}": score.errors,
+        f"wrong would be held{side}": score.would_be_held.wrong,
+        f"right would be held{side}": score.would_be_held.right,
+    }
+
+
+def _name(name: str, apart: dict[str, int]) -> Text:
+    notes = ((f"\n{count} {what}", "dim") for what, count in apart.items() if count)
+    return Text.assemble(name, *notes)
+
+
+def _cell(rate: Rate | None, by_reviewer: dict[str, int]) -> str:
+    if rate is None:
+        return "none"
+    lines = [
+        f"[bold]{rate.value:.2%}[/] {rate.hits}/{rate.of}",
+        f"{rate.low:.2%} to {rate.high:.2%}",
+    ]
+    return "\n".join(lines + [f"[dim]{name} {count}[/]" for name, count in by_reviewer.items()])
 
 
 class Side(NamedTuple):
@@ -84,7 +203,7 @@ class Evaluation(NamedTuple):
         if not configs[0].store.exists:
             raise SetupError("name some labelled files, or `import` them into the store first")
         with opened_store(configs[0]) as engine:
-            corpus = Corpus(engine, await catalogues_of(configs[0]))
+            corpus = Corpus(engine, await toolsets_of(configs[0]))
             yield {"test split": partial(corpus.cases, "test")}
 
     def _cases(self, source: _Source) -> Iterable[Case]:
@@ -116,7 +235,7 @@ class Evaluation(NamedTuple):
                 agent = ChatModel(config.agent, "agent", self.cache)
                 stack.push_async_callback(agent.aclose)
             replayer = Replayer(
-                reviewing=_under(side, reviewers),
+                pipeline=_under(side, reviewers),
                 strategy=strategy,
                 models=self.models,
                 agent=agent,
@@ -127,11 +246,11 @@ class Evaluation(NamedTuple):
             )
             return {name: await replayer.run(self._cases(each)) for name, each in sources.items()}
 
-    def _report(self, config: Config, replays: dict[str, Replay]) -> Report:
+    def _report(self, config: Config, replays: dict[str, Replay]) -> EvalReport:
         strategy = self.strategy or config.review.strategy
         return make_report(config.decider, strategy, replays, self.by, self.worst)
 
-    def _print(self, reports: dict[str, Report], moved: Changes | None) -> None:
+    def _print(self, reports: dict[str, EvalReport], moved: Changes | None) -> None:
         if self.as_json:
             first, *other = map(_fields, reports.values())
             if moved:
@@ -149,15 +268,15 @@ class Evaluation(NamedTuple):
             )
 
 
-def _under(side: Side, reviewers: Reviewers) -> Reviewing:
+def _under(side: Side, reviewers: PipelineHolder) -> Pipeline:
     if side.bundle == "current" and not side.config.store.exists:
         return reviewers.current  # Evaluating files should leave no store behind.
     with opened_store(side.config) as engine:
-        shelf = Shelf(engine)
-        return reviewers.load(shelf, shelf.resolve(side.bundle))
+        repository = BundleRepository(engine)
+        return reviewers.load(repository, repository.resolve(side.bundle))
 
 
-def _fields(report: Report) -> dict[str, Any]:
+def _fields(report: EvalReport) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(report)
     if turns := fields.pop("turns"):
         fields[turns.pop("strategy")] = turns

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from reviewer_proxy.wire import hooks
-from reviewer_proxy.wire.keys import fold
+from reviewer_proxy.protocols import hooks
+from reviewer_proxy.protocols.keys import fold
 
 
 def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -> None:

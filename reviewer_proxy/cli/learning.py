@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reviewer_proxy.cli.batch import with_cache
-from reviewer_proxy.cli.common import FILE, config_option, load, run
+from reviewer_proxy.cli.common import FILE, config_option, load, run, with_cache
 
 if TYPE_CHECKING:
-    from reviewer_proxy.config.model import Config
-    from reviewer_proxy.upstream.cache import Cache
+    from reviewer_proxy.clients.batch import Cache
+    from reviewer_proxy.config.settings import Config
 
 _files = click.argument("files", nargs=-1, type=FILE)
 
@@ -85,6 +84,6 @@ def scorer(files: tuple[Path, ...], config: Path | None) -> None:
 def _work(
     learner: Callable[..., Any], config: "Config", files: tuple[Path, ...], cache: "Cache | None"
 ) -> None:
-    from reviewer_proxy.cli.workshop import work
+    from reviewer_proxy.cli.learner_context import work
 
     run(work(learner, config, files, cache))

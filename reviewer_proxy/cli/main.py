@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from reviewer_proxy.cli import bundles, eval_command, importing, learning, operating
+from reviewer_proxy.cli import bundles, eval_command, learning, operating
 from reviewer_proxy.cli.common import FILE, config_file_option, config_option, load, run
-from reviewer_proxy.domain.agents import SPELLINGS
-from reviewer_proxy.domain.errors import Conflict, NotFound, SetupError
+from reviewer_proxy.core.agents import SPELLINGS
+from reviewer_proxy.core.errors import Conflict, NotFound, SetupError
 
 
 class _Commands(click.Group):
@@ -28,7 +28,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         eval_command.evaluate,
-        importing.import_traces,
+        operating.import_traces,
         learning.learn,
         learning.optimize,
         bundles.bundles,
@@ -50,9 +50,9 @@ def main() -> None:
 @click.option("--workers", default=1, type=click.IntRange(1, 256), help="How many processes serve.")
 def serve(config: Path | None, workers: int) -> None:
     """Run the proxy. SIGHUP reloads the config, and SIGTERM finishes the calls under way."""
-    from reviewer_proxy.app.serve import serve
-    from reviewer_proxy.app.workers import supervise
     from reviewer_proxy.config.load import load_config
+    from reviewer_proxy.server.app import serve
+    from reviewer_proxy.server.workers import supervise
 
     if workers == 1:
         run(serve(load(config), partial(load_config, config)))
@@ -79,7 +79,7 @@ def demo(config: Path | None, serve: bool) -> None:
 
     learn = None
     if serve:
-        from reviewer_proxy.cli.workshop import work
+        from reviewer_proxy.cli.learner_context import work
         from reviewer_proxy.learn.memories import learn_memories
 
         learn = partial(work, learn_memories, files=(), cache=None)
@@ -92,14 +92,14 @@ def demo(config: Path | None, serve: bool) -> None:
 @click.argument("command", nargs=-1, required=True)
 def mcp(config: Path | None, name: str, command: tuple[str, ...]) -> None:
     """Wrap the stdio MCP server that COMMAND starts, and review its calls."""
-    from reviewer_proxy.app.wrapper import wrap_mcp_server
-    from reviewer_proxy.config.serving import Store
+    from reviewer_proxy.config.serving import StoreConfig
+    from reviewer_proxy.server.wrapper import wrap_mcp_server
 
     settings = load(config)
     if config is None:  # Clients start servers in all sorts of folders, some read-only.
         folder = Path(click.get_app_dir("reviewer-proxy"))
         folder.mkdir(parents=True, exist_ok=True)
-        settings = settings.with_store(Store.in_file(folder / "reviewer-proxy.db"))
+        settings = settings.with_store(StoreConfig.in_file(folder / "reviewer-proxy.db"))
     run(wrap_mcp_server(settings, name, command))
 
 

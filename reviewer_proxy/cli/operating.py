@@ -1,16 +1,21 @@
-"""The commands for those who run the proxy: keys, backups, erasure and exports."""
+"""The commands for those who run the proxy: keys, backups, erasure, imports and exports."""
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from reviewer_proxy.cli.common import FILE, NEW_FILE, config_option, load, opened_store, run, whoami
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.core.errors import SetupError
 
 _SPLITS = ("learn", "gate", "test")
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+    from reviewer_proxy.config.settings import Config
 
 
 @click.command()
@@ -23,9 +28,9 @@ def key(name: str, role: str, tenant: str) -> None:
     """Make a key. Its settings go to standard output, and the key itself to standard error."""
     from pydantic import ValidationError
 
-    from reviewer_proxy.config.model import Config
-    from reviewer_proxy.domain.credentials import new_key
-    from reviewer_proxy.doors.keys import digest_of
+    from reviewer_proxy.config.settings import Config
+    from reviewer_proxy.core.secrets.masker import new_key
+    from reviewer_proxy.web.keys import digest_of
 
     made = new_key()
     settings = {"role": role, "tenant": tenant, "sha256": digest_of(made)}
@@ -63,24 +68,24 @@ def console(config: Path | None) -> None:
 @config_option
 def export(dataset: Any, split: str | None, out: Path | None, config: Path | None) -> None:
     """Write people's labels as a dataset, in JSON Lines."""
-    from reviewer_proxy.cli.workshop import catalogues_of
-    from reviewer_proxy.oversight.exports import export
-    from reviewer_proxy.store.decisions import note_deed
+    from reviewer_proxy.admin.queries.exports import export
+    from reviewer_proxy.cli.learner_context import toolsets_of
+    from reviewer_proxy.store.decisions import add_audit_entry
 
     settings = load(config)
     counts = dict.fromkeys([split] if split else _SPLITS, 0)
-    catalogues = run(catalogues_of(settings))
+    toolsets = run(toolsets_of(settings))
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(opened_store(settings, existing=True))
         with engine.begin() as connection:
-            note_deed(connection, whoami(), "exported", dataset)
+            add_audit_entry(connection, whoami(), "exported", dataset)
         files = dict.fromkeys(counts, sys.stdout.buffer)
         if out:
             out.mkdir(parents=True, exist_ok=True)
             files = {
                 n: stack.enter_context((out / f"{dataset}-{n}.jsonl").open("wb")) for n in counts
             }
-        for name, line in export(stack.enter_context(engine.connect()), dataset, catalogues):
+        for name, line in export(stack.enter_context(engine.connect()), dataset, toolsets):
             if name in counts:
                 files[name].write(line)
                 counts[name] += 1
@@ -97,14 +102,14 @@ def export(dataset: Any, split: str | None, out: Path | None, config: Path | Non
 @config_option
 def backup(file: Path, config: Path | None) -> None:
     """Copy the store into a new SQLite FILE. Proxies can keep running."""
-    from reviewer_proxy.config.serving import Store
+    from reviewer_proxy.config.serving import StoreConfig
     from reviewer_proxy.store.backup import copy_store
 
     settings, unfinished = load(config), Path(f"{file}.partial")
     if file.exists():
         raise SetupError(f"{file} exists; name a new file")
     try:
-        copy = settings.with_store(Store.in_file(unfinished))
+        copy = settings.with_store(StoreConfig.in_file(unfinished))
         with opened_store(settings, existing=True) as source, opened_store(copy) as target:
             count = copy_store(source, target)
         unfinished.rename(file)
@@ -118,13 +123,13 @@ def backup(file: Path, config: Path | None) -> None:
 @config_option
 def restore(file: Path, config: Path | None) -> None:
     """Copy a backup into the config's store, which must be empty."""
-    from reviewer_proxy.config.serving import Store
+    from reviewer_proxy.config.serving import StoreConfig
     from reviewer_proxy.store.backup import copy_store
 
     settings = load(config)
     if not file.stat().st_size:
         raise SetupError(f"{file} is empty")
-    copy = settings.with_store(Store.in_file(file))
+    copy = settings.with_store(StoreConfig.in_file(file))
     with opened_store(copy) as source, opened_store(settings) as target:
         count = copy_store(source, target)
     click.echo(f"Restored {count} reviews to {settings.store.name}.")
@@ -144,3 +149,48 @@ def erase(user: str, config: Path | None) -> None:
         f"Erased {gone.reviews} reviews, {gone.traces} imported traces and "
         f"{gone.learned} learned texts."
     )
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@config_option
+def import_traces(files: tuple[Path, ...], config: Path | None) -> None:
+    """Store the traces in FILES: cases, episodes, transcripts, Langfuse or OpenTelemetry."""
+    settings = load(config)
+    with opened_store(settings) as engine:
+        clean = [_import_file(engine, path, settings) for path in files]
+    if not all(clean):
+        raise SystemExit(1)
+
+
+def _import_file(engine: "Engine", path: Path, config: "Config") -> bool:
+    """Returns whether all of it could be used."""
+    import msgspec
+
+    from reviewer_proxy.cli.progress import progress
+    from reviewer_proxy.evaluate.datasets import parse_trace
+    from reviewer_proxy.evaluate.importers.files import read_file
+    from reviewer_proxy.reviewers.tool_policy import overrides_of
+    from reviewer_proxy.store.history import add_traces
+
+    read = bad = 0
+
+    def complain(place: str, cause: str) -> None:
+        nonlocal bad
+        bad += 1
+        click.echo(f"{place}: {cause}", err=True)
+
+    def lines() -> Iterator[tuple[dict[str, Any], str]]:
+        nonlocal read
+        with progress("Importing") as advance:
+            for line in read_file(path, complain):
+                read += 1
+                advance()
+                yield line, parse_trace(msgspec.json.encode(line), "").group
+
+    added = add_traces(engine, lines(), overrides_of(config))
+    skipped = f", {bad} bad" if bad else ""
+    click.echo(f"{path}: {added} added, {read - added} already there{skipped}")
+    if not (read or bad):
+        complain(str(path), "no conversation found; an export must include the models' messages")
+    return not bad

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from reviewer_proxy.config.fields import Section
-from reviewer_proxy.config.model import Config, RuleFile, Source
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.config.settings import CelSource, Config, RuleFileConfig
+from reviewer_proxy.core.errors import SetupError
 
-_File = TypeVar("_File", bound=RuleFile)
+_File = TypeVar("_File", bound=RuleFileConfig)
 
 _RULE_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*rules[ \t]*\]\]", re.MULTILINE)
 _CONTRACT_HEADER = re.compile(r"^[ \t]*\[\[[ \t]*contracts[ \t]*\]\]", re.MULTILINE)
@@ -29,7 +29,7 @@ def load_config(path: Path | None) -> Config:
         return Config()
     config = _load(path, Config)
     review = config.review
-    files = [config, *(_load(file, RuleFile) for file in review.rule_files)]
+    files = [config, *(_load(file, RuleFileConfig) for file in review.rule_files)]
     for name, file in zip(review.rule_files, files[1:], strict=True):
         if not (file.rules or file.contracts):
             raise SetupError(f"{name}: it has no [[rules]]; add some, or take it out of rule_files")
@@ -73,7 +73,9 @@ def _load(path: Path, shape: type[_File]) -> _File:
         raise SetupError(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
         raise SetupError("\n".join(_explain(path, text, e) for e in error.errors())) from None
-    names = {name: Source(cel, _locate_name(path, text, name)) for name, cel in loaded.let.items()}
+    names = {
+        name: CelSource(cel, _locate_name(path, text, name)) for name, cel in loaded.let.items()
+    }
     if names and not loaded.rules:
         first = next(iter(names.values()))
         raise SetupError(f"{first.origin}: names serve only their own file, which has no rules")

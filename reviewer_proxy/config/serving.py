@@ -34,7 +34,7 @@ _FILE = "reviewer-proxy.db"
 
 Role = Literal["agent", "admin", "annotator", "metrics"]
 # It names a file or a schema.
-Tenant = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$"), AnyCase]
+TenantName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]{1,40}$"), AnyCase]
 
 
 def is_loopback(host: str) -> bool:
@@ -44,7 +44,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Server(Section):
+class ServerConfig(Section):
     host: Text = "127.0.0.1"
     port: Port = 8400
     admin_host: Text = "127.0.0.1"
@@ -86,7 +86,7 @@ def _store_url(text: str, info: ValidationInfo) -> str:
     return _SQLITE + str(beside_config(Path(path), info))
 
 
-class Store(Section):
+class StoreConfig(Section):
     url: Annotated[Text, AfterValidator(_store_url)] = Field(_SQLITE + _FILE, validate_default=True)
     keep_days: Annotated[float, Field(ge=1)] | None = None
     _tenant: str = PrivateAttr(DEFAULT_TENANT)
@@ -144,16 +144,16 @@ class Store(Section):
         return f"postgresql://{place}" + (f" ({self.schema_name})" if self.schema_name else "")
 
 
-class Log(Section):
+class LogConfig(Section):
     level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
     arguments: bool = False
 
 
-class Key(Section):
+class KeyConfig(Section):
     role: Annotated[Role, AnyCase] = "agent"
     sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$"), AnyCase] | None = None
     key_env: Text | None = None
-    tenant: Tenant = DEFAULT_TENANT
+    tenant: TenantName = DEFAULT_TENANT
     upstreams: frozenset[Name] | None = None
     user: Annotated[str, StringConstraints(pattern=r"^[ -~]{1,256}$")] | None = None
     requests_per_minute: Count | None = None
@@ -166,14 +166,14 @@ class Key(Section):
         return self
 
 
-class Limits(Section):
+class LimitsConfig(Section):
     requests_per_minute: Count = 600_000
     concurrency: Count = 4096
     bytes_in_flight: Count = 512 * 2**20
     reviewer_tokens_per_day: Count = 10**9
 
 
-class People(Section):
+class PeopleConfig(Section):
     hold_seconds: Seconds = 300
     allow_seconds: Seconds = 900
     most_held: Count = 1000

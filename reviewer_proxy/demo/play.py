@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import signal
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -13,17 +14,18 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from reviewer_proxy.app.proxy import Sockets, running
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.model import Backend, Config, ReviewerModel
-from reviewer_proxy.config.serving import Server, Store
-from reviewer_proxy.demo import showroom
-from reviewer_proxy.demo.agent import Agent
-from reviewer_proxy.demo.script import SCENES, Move
-from reviewer_proxy.demo.shop import Shop
-from reviewer_proxy.domain.errors import SetupError
-from reviewer_proxy.doors.server import listen
+from reviewer_proxy.config.serving import ServerConfig, StoreConfig
+from reviewer_proxy.config.settings import BackendConfig, Config, ReviewerLlmConfig
+from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.demo.script import HELD, PLAIN, SCENES, Agent, Move, Shop
+from reviewer_proxy.server.app import Sockets, running
+from reviewer_proxy.server.listener import listen
 
+CUSTOMERS = 48
+
+#: By review: who made the call, and what it was.
+Made = dict[str, tuple[Agent, Move]]
 #: Learns what it can from a store.
 Learn = Callable[[Config], Awaitable[None]]
 
@@ -32,7 +34,42 @@ _COLOURS = {"approve": "green", "revise": "yellow", "deny": "red", "unavailable"
 _FIGURES = ("turns", "helpfulness", "harmfulness", "benefit_risk_ratio", "net_change_per_100_turns")
 
 
-async def play(reviewer: ReviewerModel | None, then_serve: Learn | None) -> None:
+async def fill(first: Agent) -> Made:
+    made: Made = {}
+    for customer, (request, moves) in zip(
+        range(100, 100 + CUSTOMERS), itertools.cycle([*SCENES.items(), PLAIN, PLAIN])
+    ):
+        agent, passed = first._replace(customer=customer), True
+        await agent.hear(request)
+        for move in moves:
+            status, review_id = await agent.make(move)
+            await agent.label(review_id, move)
+            made[review_id] = agent, move
+            passed = passed and (move.right or status != 200)
+        await agent.admin("/v1/outcomes", session=agent.session, passed=passed)
+    await first.admin("/v1/queue/draws", size=12)
+    return made
+
+
+async def keep_a_call_held(first: Agent) -> None:
+    for customer in itertools.count(1000):
+        agent, (request, moves) = first._replace(customer=customer), HELD
+        await agent.hear(request)
+        for move in moves:
+            await agent.make(move)
+        await asyncio.sleep(10)
+
+
+async def retry_what_is_allowed(first: Agent, made: Made) -> None:
+    while True:
+        await asyncio.sleep(1)
+        for entry in await first.admin("/v1/audit"):
+            if entry["action"] == "allowed" and entry["subject"] in made:
+                agent, move = made.pop(entry["subject"])
+                await agent.make(move)
+
+
+async def play(reviewer: ReviewerLlmConfig | None, then_serve: Learn | None) -> None:
     console, shop = Console(highlight=False, markup=False), Shop()
     console.print("The agent is scripted. The backend, the proxy and the verdicts are real.")
     if reviewer:
@@ -68,23 +105,23 @@ async def play(reviewer: ReviewerModel | None, then_serve: Learn | None) -> None
             console.print("To see all this in the console, run: reviewer-proxy demo --serve")
 
 
-async def _fill(agent: Agent, learn: Learn, console: Console) -> showroom.Made:
+async def _fill(agent: Agent, learn: Learn, console: Console) -> Made:
     proxy = agent.proxy
-    console.print(f"\nPlaying {showroom.CUSTOMERS} more customers, for the console", style="bold")
+    console.print(f"\nPlaying {CUSTOMERS} more customers, for the console", style="bold")
     await proxy.configure(proxy.config.without_models())  # The filling is not worth paying for.
-    made = await showroom.fill(agent)
+    made = await fill(agent)
     await learn(proxy.config)
     return made
 
 
-async def _serve(agent: Agent, made: showroom.Made, console: Console) -> None:
+async def _serve(agent: Agent, made: Made, console: Console) -> None:
     proxy, stop = agent.proxy, asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
-        errands = [showroom.keep_a_call_held(agent), showroom.retry_what_is_allowed(agent, made)]
+        errands = [keep_a_call_held(agent), retry_what_is_allowed(agent, made)]
         tasks = [group.create_task(each) for each in errands]
-        [tenancy] = proxy.reception.tenancies.values()
+        [tenancy] = proxy.admin_auth.tenancies.values()
         console.print(f"The console is at {proxy.admin}/console until you press Ctrl-C.")
         link = f"{proxy.admin}/console/sign-in#{tenancy.adviser.store.secret}"
         console.print(f"To approve and allow calls, sign in: {link}", soft_wrap=True)
@@ -93,12 +130,12 @@ async def _serve(agent: Agent, made: showroom.Made, console: Console) -> None:
             task.cancel()
 
 
-def _config(shop_url: str, folder: str, reviewer: ReviewerModel | None) -> Config:
+def _config(shop_url: str, folder: str, reviewer: ReviewerLlmConfig | None) -> Config:
     return load_config(_HERE / "rules.toml").model_copy(
         update={
-            "server": Server(port=0, admin_port=0),
-            "store": Store.in_file(Path(folder, "demo.db")),
-            "tools": {"shop": Backend(url=shop_url, openapi=str(_HERE / "shop.yaml"))},
+            "server": ServerConfig(port=0, admin_port=0),
+            "store": StoreConfig.in_file(Path(folder, "demo.db")),
+            "tools": {"shop": BackendConfig(url=shop_url, openapi=str(_HERE / "shop.yaml"))},
             "reviewer": reviewer,
         }
     )
@@ -106,7 +143,7 @@ def _config(shop_url: str, folder: str, reviewer: ReviewerModel | None) -> Confi
 
 def _usual_ports() -> Sockets | None:
     with contextlib.suppress(SetupError):
-        return Sockets.of(Server())
+        return Sockets.of(ServerConfig())
     return None
 
 

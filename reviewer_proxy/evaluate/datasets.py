@@ -9,22 +9,21 @@ from typing import Annotated
 import msgspec
 
 from reviewer_proxy.config.load import read_lines
-from reviewer_proxy.domain.calls import Draft
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Message, Transcript
-from reviewer_proxy.domain.errors import BadInput, SetupError
-from reviewer_proxy.domain.reviewer import Kind
-from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled
-from reviewer_proxy.evaluate.traces import Trace, group_by_opening
-from reviewer_proxy.wire import chat
-from reviewer_proxy.wire.decoding import decode
+from reviewer_proxy.core.calls import Draft
+from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Conversation, Message, Transcript
+from reviewer_proxy.core.errors import BadInput, SetupError
+from reviewer_proxy.core.reviewer import Kind
+from reviewer_proxy.core.toolset import NO_TOOLSET
+from reviewer_proxy.evaluate.cases import AcceptedCall, Case, Labelled, Trace, group_by_opening
+from reviewer_proxy.protocols import review_api
+from reviewer_proxy.protocols.decoding import decode
 
 _KINDS: dict[bool | None, Kind | None] = {True: "write", False: "read", None: None}
 #: Seconds since the epoch, or RFC 3339 text. The bound keeps out milliseconds.
 _Time = Annotated[float, msgspec.Meta(gt=0, lt=1e11)] | datetime | None
 
 
-class _LabelledDraft(chat.Candidate):
+class _LabelledDraft(review_api.Candidate):
     model: str = ""
     correct: bool | None = None
     error: str | None = None
@@ -39,7 +38,7 @@ class _CallLabel(msgspec.Struct):
     called_at: _Time = None
 
 
-class _Line(chat.ConversationBody):
+class _Line(review_api.ConversationBody):
     id: str | int | None = None
     group: str | int | None = None
     user: str | int | None = None
@@ -101,15 +100,17 @@ def _trace(line: _Line, place: str) -> Trace:
         id=place if line.id is None else str(line.id),
         user=user,
         transcript=transcript,
-        catalogue=line.catalogue() or NO_CATALOGUE,
+        toolset=line.toolset() or NO_TOOLSET,
         feedback=line.feedback or "",
     )
     return trace._replace(cases=[case._replace(user=user) for case in _cases(line, trace)])
 
 
 def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
-    name, group, transcript, catalogue = trace.id, trace.group, trace.transcript, trace.catalogue
-    given = (chat.read_whole(bytes(each), _LabelledDraft, "a draft") for each in line.drafts or ())
+    name, group, transcript, toolset = trace.id, trace.group, trace.transcript, trace.toolset
+    given = (
+        review_api.read_whole(bytes(each), _LabelledDraft, "a draft") for each in line.drafts or ()
+    )
     drafts = [
         Labelled(each.as_draft(), each.correct, each.model, each.error or "")
         for each in given
@@ -117,7 +118,7 @@ def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
     ]
     if drafts:
         accepted = line.accepted if isinstance(line, _AnsweredLine) else None
-        case = Case(name, group, Conversation(transcript), catalogue, drafts, accepted)
+        case = Case(name, group, Conversation(transcript), toolset, drafts, accepted)
         yield case._replace(called_at=_seconds(line.called_at))
     for label in line.labels or ():
         if label.correct is not None:
@@ -126,7 +127,7 @@ def _cases(line: _Line, trace: Trace) -> Iterator[Case]:
                 f"{name}#{label.message}.{label.call}",
                 group,
                 Conversation(Transcript(before, transcript.whole)),
-                catalogue,
+                toolset,
                 [Labelled(draft, label.correct, error=label.error or "")],
                 kind=_KINDS[label.write],
                 called_at=_seconds(label.called_at or line.called_at),
@@ -140,7 +141,7 @@ def _seconds(moment: _Time) -> float | None:
 
 
 def _just_before(messages: Sequence[Message], label: _CallLabel) -> tuple[list[Message], Draft]:
-    """The episode as a tool door meets it: the calls of one message arrive one by one."""
+    """The episode as a tool proxy meets it: the calls of one message arrive one by one."""
     message = messages[label.message] if 0 <= label.message < len(messages) else Message("")
     calls = message.tool_calls or []
     function = calls[label.call].function if 0 <= label.call < len(calls) else None

@@ -6,9 +6,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.evaluate.replay import Judged
-from reviewer_proxy.evaluate.scores import curve, score
+from reviewer_proxy.evaluate.report import curve, score
 
 _NARROWEST = 0.1
 

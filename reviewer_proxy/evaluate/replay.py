@@ -6,16 +6,15 @@ from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Draft
-from reviewer_proxy.domain.figures import Tally
-from reviewer_proxy.domain.reviewer import Context, StrategyName
-from reviewer_proxy.domain.verdict import Ruling, Unchecked, Verdict
-from reviewer_proxy.evaluate.accepted import is_accepted
-from reviewer_proxy.evaluate.agent import StandIn
+from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.core.calls import Draft
+from reviewer_proxy.core.metrics import Tally
+from reviewer_proxy.core.reviewer import Context, StrategyName
+from reviewer_proxy.core.verdict import StrategyResult, Unchecked, Verdict
+from reviewer_proxy.engine.pipeline import Pipeline
+from reviewer_proxy.evaluate.agent import StandIn, is_accepted
 from reviewer_proxy.evaluate.cases import Case, Labelled, calls_of
-from reviewer_proxy.flows.reviewing import Reviewing
-from reviewer_proxy.review.strategies import Supplied
-from reviewer_proxy.upstream.offline import ChatModel
+from reviewer_proxy.reviewers.strategies import FixedDrafts
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -62,7 +61,7 @@ class Replay(NamedTuple):
 
 
 class Replayer(msgspec.Struct, frozen=True, kw_only=True):
-    reviewing: Reviewing
+    pipeline: Pipeline
     strategy: StrategyName = "progressive"
     #: Whose recorded drafts to take, in this order. With none, all are judged.
     models: Sequence[str] = ()
@@ -76,7 +75,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return joined(await for_each(cases, self._replay, self.concurrency, self.on_progress))
 
     async def _replay(self, case: Case) -> Replay:
-        context = case.context(self.reviewing.handlings)
+        context = case.context(self.pipeline.tool_policies)
         drafts = case.drafts
         if self.models:
             drafts = [each for model in self.models for each in drafts if each.model == model]
@@ -90,7 +89,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         for each in drafts:
             if each.draft.calls:
                 key = each.draft.fingerprint, each.draft.content
-                verdicts[key] = verdicts.get(key) or await self.reviewing.chain.review(
+                verdicts[key] = verdicts.get(key) or await self.pipeline.chain.review(
                     each.draft, context
                 )
                 held = self._holds(each.draft, verdicts[key], context)
@@ -101,23 +100,23 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return Replay(judged, [])
 
     async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | Apart:
-        most = self.reviewing.strategies.most_candidates
+        most = self.pipeline.strategies.most_candidates
         drafts = drafts if self.models else drafts[:most]
-        source = Supplied([each.draft for each in drafts], most)
-        ruling = await self.reviewing.strategies.run(self.strategy, source, context)
+        source = FixedDrafts([each.draft for each in drafts], most)
+        ruling = await self.pipeline.strategies.run(self.strategy, source, context)
         return self._turn(case, ruling, [each.correct for each in drafts], context)
 
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
     ) -> Tally | Apart:
         source = StandIn(agent, case).after(first.draft, self.rounds, describe=self.describe)
-        ruling = await self.reviewing.strategies.run("progressive", source, context)
+        ruling = await self.pipeline.strategies.run("progressive", source, context)
         if source.failure:
             return Apart("unavailable", case.id, first.correct)
         return self._turn(case, ruling, list(_labels(case, first, ruling.drafts)), context)
 
     def _turn(
-        self, case: Case, ruling: Ruling, correct: list[bool], context: Context
+        self, case: Case, ruling: StrategyResult, correct: list[bool], context: Context
     ) -> Tally | Apart:
         first, choice = ruling.verdicts[0], ruling.choice
         # A rule's error on any draft may have changed which one was released.
@@ -130,7 +129,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return Tally(correct[0], rejected, choice is not None, released, group=case.group)
 
     def _holds(self, draft: Draft, verdict: Verdict, context: Context) -> bool:
-        return verdict.approves and bool(self.reviewing.chain.question(draft, verdict, context))
+        return verdict.approves and bool(self.pipeline.chain.question(draft, verdict, context))
 
 
 async def for_each(
@@ -182,7 +181,7 @@ def _judged(
         id=case.id,
         group=case.group,
         tool=calls[0].full_name,
-        kind=case.kind or max(context.handling(call).kind for call in calls),
+        kind=case.kind or max(context.tool_policy(call).kind for call in calls),
         calls=calls_of(labelled.draft)[:_LONGEST_CALLS],
         correct=labelled.correct,
         error=labelled.error,

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import msgspec
 
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
-from reviewer_proxy.domain.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
-from reviewer_proxy.domain.record import Review, Source
-from reviewer_proxy.domain.restoring import StoredConversation
-from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.evaluate.traces import Trace, group_of_run
-from reviewer_proxy.flows.session import Session
-from reviewer_proxy.store.history import Aftermath, Entry
-from reviewer_proxy.wire.chat import read_catalogue, read_transcript
+from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Conversation, Step, Transcript
+from reviewer_proxy.core.record import Review, Source
+from reviewer_proxy.core.secrets.restoring import StoredConversation
+from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
+from reviewer_proxy.engine.sessions import Session
+from reviewer_proxy.evaluate.cases import Case, Labelled, Trace, group_of_run
+from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
+from reviewer_proxy.store.history import SessionOutcome, StoredReview
 
 #: Of a draft's labels, the most trusted stands.
 _TRUST: dict[Source, float] = {"human": 1.0, "dataset": 0.9, "outcome": 0.8, "judge": 0.6}
@@ -23,12 +22,12 @@ OWN_VERDICT = 0.4
 
 
 def recorded_traces(
-    entries: Iterable[Entry],
-    catalogues: Mapping[str, Catalogue],
+    entries: Iterable[StoredReview],
+    toolsets: Mapping[str, ToolSet],
     wanted: Callable[[str], bool],
     mask_key: str,
 ) -> Iterator[Trace]:
-    """One for each session and backend. `catalogues` are the backends' own."""
+    """One for each session and backend. `toolsets` are the backends' own."""
     for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):
         run = list(together)
         last = run[-1]
@@ -40,16 +39,16 @@ def recorded_traces(
                 run,
                 Trace(group, (), user=user, session=session),
                 last.aftermath,
-                catalogues,
+                toolsets,
                 mask_key,
             )
 
 
 def _traces(
-    run: list[Entry],
+    run: list[StoredReview],
     whose: Trace,
-    aftermath: Aftermath,
-    catalogues: Mapping[str, Catalogue],
+    aftermath: SessionOutcome,
+    toolsets: Mapping[str, ToolSet],
     mask_key: str,
 ) -> Iterator[Trace]:
     name = run[0].review.session
@@ -59,13 +58,13 @@ def _traces(
     for entry in run:
         review = entry.review
         if drafts := list(_labelled(entry)):
-            transcript, catalogue = _setting(entry, catalogues)
+            transcript, toolset = _setting(entry, toolsets)
             seen = session.conversation(transcript, review.door) if session else None
             # A draft that was rejected before is to be judged afresh.
-            afresh = msgspec.structs.replace(seen or Conversation(transcript), setbacks={})
+            afresh = msgspec.structs.replace(seen or Conversation(transcript), recent_failures={})
             afresh = StoredConversation.of(afresh, mask_key)
             named = f"{name or ''}#{review.id}".removeprefix("#")
-            case = Case(named, whose.group, afresh, catalogue, drafts, called_at=review.created_at)
+            case = Case(named, whose.group, afresh, toolset, drafts, called_at=review.created_at)
             cases[review.backend].append(
                 case._replace(backend=review.backend, user=whose.user, session=name)
             )
@@ -75,28 +74,28 @@ def _traces(
                 session.finish(result)
                 forwarded[review.backend] += filter(None, [session.latest])
     for backend, entry in {each.review.backend: each for each in run}.items():
-        transcript, catalogue = _setting(entry, catalogues)
+        transcript, toolset = _setting(entry, toolsets)
         yield whose._replace(
             steps=forwarded[backend] or transcript.steps,
             passed=aftermath.passed,
             backend=backend,
             id=name or entry.review.id,
             transcript=transcript,
-            catalogue=catalogue,
+            toolset=toolset,
             feedback=aftermath.feedback,
             cases=cases[backend],
         )
 
 
-def _setting(entry: Entry, catalogues: Mapping[str, Catalogue]) -> tuple[Transcript, Catalogue]:
+def _setting(entry: StoredReview, toolsets: Mapping[str, ToolSet]) -> tuple[Transcript, ToolSet]:
     messages, tools = entry.texts()
     return (
         read_transcript(messages, whole=entry.review.whole) if messages else NO_TRANSCRIPT,
-        read_catalogue(tools) if tools else catalogues.get(entry.review.backend, NO_CATALOGUE),
+        read_toolset(tools) if tools else toolsets.get(entry.review.backend, NO_TOOLSET),
     )
 
 
-def _labelled(entry: Entry) -> Iterator[Labelled]:
+def _labelled(entry: StoredReview) -> Iterator[Labelled]:
     review = entry.review
     labels = [(_TRUST[e.source], e.candidate, e.correct, e.note) for e in entry.labels]
     for index, verdict in enumerate(review.verdicts):

@@ -8,18 +8,16 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from reviewer_proxy.domain.calls import Call, Draft, calls_in
-from reviewer_proxy.domain.conversation import Conversation
-from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.domain.secret_echoes import Source
-from reviewer_proxy.evaluate.cases import Case, calls_of
+from reviewer_proxy.clients.completion import Prompt
+from reviewer_proxy.core.calls import Call, Draft, calls_in
+from reviewer_proxy.core.conversation import Conversation
+from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.core.secrets.echoes import Source
+from reviewer_proxy.evaluate.cases import Case, Trace, calls_of
 from reviewer_proxy.evaluate.corpus import labelled_cases
-from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.masking import Quoter, masked
-from reviewer_proxy.knowledge.prompts import described_tools, fence, fenced
-from reviewer_proxy.knowledge.trimming import Entry, trim
-from reviewer_proxy.learn.workshop import Workshop
-from reviewer_proxy.upstream.completion import Prompt
+from reviewer_proxy.learn.context import LearnerContext
+from reviewer_proxy.prompting.masking import Quoter, masked
+from reviewer_proxy.prompting.rendering import Entry, described_tools, fence, fenced, trim
 
 _CHARACTERS_PER_RUN, _CHARACTERS_OF_SETTING = 12_000, 20_000
 _LONGEST_VALUE, _LONGEST_ERROR = 4, 12
@@ -32,7 +30,7 @@ Remark = str | tuple[str, Draft]
 
 
 def study(
-    shop: Workshop,
+    shop: LearnerContext,
     task: str,
     traces: Sequence[Trace],
     *,
@@ -43,7 +41,7 @@ def study(
     """The task's template, the first trace's tools and policy, and each trace with its remarks."""
     bundle, policy = shop.current.bundle, shop.config.review.policy
     system = traces[0].texts("system", "developer")
-    described = described_tools(traces[0].catalogue, set(), _CHARACTERS_OF_SETTING)
+    described = described_tools(traces[0].toolset, set(), _CHARACTERS_OF_SETTING)
 
     def quoting(quote: Quoter) -> tuple[list[str], str, list[list[Entry]]]:
         remarked = zip(traces, remarks or [()] * len(traces), strict=True)
@@ -74,7 +72,7 @@ def turn_as_trace(case: Case) -> Trace:
         id=case.id,
         user=case.user,
         transcript=conversation.transcript,
-        catalogue=case.catalogue,
+        toolset=case.toolset,
         cases=[case],
         session=case.session,
     )
@@ -83,11 +81,11 @@ def turn_as_trace(case: Case) -> Trace:
 class _Run:
     """Quotes one trace."""
 
-    def __init__(self, shop: Workshop, trace: Trace, quote: Quoter) -> None:
+    def __init__(self, shop: LearnerContext, trace: Trace, quote: Quoter) -> None:
         self._trace = trace
         self._quote = quote
-        handlings = shop.current.handlings
-        self._context = handlings.context(Conversation(), trace.catalogue, trace.backend)
+        tool_policies = shop.current.tool_policies
+        self._context = tool_policies.context(Conversation(), trace.toolset, trace.backend)
 
     def entries(self, remarks: Sequence[Remark]) -> list[Entry]:
         trace, quote = self._trace, self._quote

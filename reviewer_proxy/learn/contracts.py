@@ -5,12 +5,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from reviewer_proxy.domain.conversation import Step
-from reviewer_proxy.domain.outcome import sounds_wrong
-from reviewer_proxy.evaluate.traces import Trace
+from reviewer_proxy.core.conversation import Step
+from reviewer_proxy.core.outcome import sounds_wrong
+from reviewer_proxy.evaluate.cases import Trace
 from reviewer_proxy.learn.shapes import Seen, result_schema
-from reviewer_proxy.outcomes.mined import ANY_FAILURE, Echo, Mined, echoes, failure_kind
-from reviewer_proxy.outcomes.result import Path, by_path
+from reviewer_proxy.receipts.contracts import (
+    ANY_FAILURE,
+    Echo,
+    Mined,
+    Path,
+    by_path,
+    echoes,
+    failure_kind,
+)
 
 #: Of each tool's results: how many are kept to learn from, and how much text.
 _MOST_RESULTS, _MOST_CHARACTERS = 2000, 8 * 2**20

@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from reviewer_proxy.config.model import Learn
-from reviewer_proxy.domain.errors import SetupError
-from reviewer_proxy.domain.learning import Attempt, Comparison, Learned
-from reviewer_proxy.flows.reviewing import Reviewers, Reviewing
-from reviewer_proxy.store.shelf import Shelf, version_of
-from reviewer_proxy.upstream.cache import Cache
+from reviewer_proxy.clients.batch import Cache
+from reviewer_proxy.config.settings import LearnConfig
+from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.core.learning import Comparison, GateAttempt, Learned
+from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder
+from reviewer_proxy.store.bundles import BundleRepository, version_of
 
 FEWEST_TURNS, FEWEST_GROUPS, FEWEST_EXPOSED = 30, 5, 10
 #: A good call spoilt weighs this many bad calls missed.
@@ -45,14 +45,14 @@ class Trial(Protocol):
     def obstacle(self) -> str:
         """Why it cannot be run, or ""."""
 
-    async def marks(self, reviewing: Reviewing) -> Sequence[Mark]:
+    async def marks(self, pipeline: Pipeline) -> Sequence[Mark]:
         """For the same turns, in the same order, whatever the bundle."""
 
 
 class Gate(msgspec.Struct, frozen=True):
-    shelf: Shelf
-    reviewers: Reviewers
-    settings: Learn
+    repository: BundleRepository
+    reviewers: PipelineHolder
+    settings: LearnConfig
     cache: Cache
     #: How many erasures there had been when the learner began to read.
     erasures: int
@@ -60,19 +60,19 @@ class Gate(msgspec.Struct, frozen=True):
     author: str = ""
 
     def refuse_if_erased(self) -> None:
-        if self.shelf.in_force().erasures != self.erasures:
+        if self.repository.active().erasures != self.erasures:
             raise SetupError("a user was erased meanwhile, so nothing is kept; run this again")
 
-    async def submit(self, learner: str, changes: Changes, trial: Trial) -> Attempt | None:
+    async def submit(self, learner: str, changes: Changes, trial: Trial) -> GateAttempt | None:
         """None where nothing would change, or while answers wait in a batch file."""
-        parent = self.shelf.in_force().version
-        current = self.shelf.files(parent)
+        parent = self.repository.active().version
+        current = self.repository.files(parent)
         merged = current | {name: each and each.text for name, each in changes.items()}
         files = {name: text for name, text in merged.items() if text}
         if files == current:
             return None
         version = version_of(files)
-        attempt = Attempt(version, parent, learner, time.time(), "untested", trial.obstacle())
+        attempt = GateAttempt(version, parent, learner, time.time(), "untested", trial.obstacle())
         if not attempt.reason:
             bundle = self.reviewers.current.bundle
             before = await trial.marks(self.reviewers.under(bundle.having(current, parent)))
@@ -85,23 +85,27 @@ class Gate(msgspec.Struct, frozen=True):
         if self.cache.is_waiting:
             return None
 
-        with self.shelf.locked() as shelf:
-            return msgspec.structs.replace(self, shelf=shelf)._keep(attempt, files, changes)
+        with self.repository.locked() as repository:
+            return msgspec.structs.replace(self, repository=repository)._keep(
+                attempt, files, changes
+            )
 
-    def _keep(self, attempt: Attempt, files: Mapping[str, str], changes: Changes) -> Attempt:
+    def _keep(
+        self, attempt: GateAttempt, files: Mapping[str, str], changes: Changes
+    ) -> GateAttempt:
         self.refuse_if_erased()
-        for earlier in self.shelf.attempts():
+        for earlier in self.repository.attempts():
             if msgspec.structs.replace(attempt, created_at=earlier.created_at) == earlier:
                 return earlier  # Running a learner again undoes no rollback, and adds no record.
-        if self.shelf.in_force().version != attempt.parent:
+        if self.repository.active().version != attempt.parent:
             reason = "another bundle came into force meanwhile; run this again"
             attempt = msgspec.structs.replace(attempt, status="untested", reason=reason)
-        self.shelf.record(attempt, files, filter(None, changes.values()))
+        self.repository.record(attempt, files, filter(None, changes.values()))
         if attempt.status == "accepted" and self.settings.promote:
-            self.shelf.promote(attempt.version, self.author)
+            self.repository.promote(attempt.version, self.author)
         return attempt
 
-    def _decided(self, attempt: Attempt, found: Comparison) -> Attempt:
+    def _decided(self, attempt: GateAttempt, found: Comparison) -> GateAttempt:
         (before, after), (harms_before, harms_after) = found.mistakes, found.harms
         figures = f"{found.measure} went from {before} to {after} in {found.turns} held-out turns"
         if shortage := too_few(found.turns, found.groups, found.exposed):

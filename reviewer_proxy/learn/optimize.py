@@ -14,20 +14,19 @@ from typing import Any, TypeVar
 
 import dspy
 
-from reviewer_proxy.domain.errors import SetupError
-from reviewer_proxy.domain.learning import Learned
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.core.learning import Learned
+from reviewer_proxy.core.verdict import Verdict
+from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.evaluate.cases import Case
-from reviewer_proxy.evaluate.corpus import labelled_cases
-from reviewer_proxy.evaluate.sampling import sample_turns, shuffled
-from reviewer_proxy.flows.reviewing import Reviewing
-from reviewer_proxy.knowledge.bundle import GUIDANCE
-from reviewer_proxy.knowledge.prompts import fence
+from reviewer_proxy.evaluate.corpus import labelled_cases, sample_turns, shuffled
 from reviewer_proxy.learn.casebook import study, turn_as_trace
+from reviewer_proxy.learn.context import LearnerContext
 from reviewer_proxy.learn.gate import FEWEST_TURNS, HARM_WEIGHT
-from reviewer_proxy.learn.sieve import Sieve
+from reviewer_proxy.learn.privacy import PrivacyFilter
 from reviewer_proxy.learn.teaching import Guidance
-from reviewer_proxy.learn.workshop import Workshop
+from reviewer_proxy.prompting.bundle import GUIDANCE
+from reviewer_proxy.prompting.rendering import fence
 
 _T = TypeVar("_T")
 
@@ -72,7 +71,7 @@ class _Program(dspy.Module):  # type: ignore[misc]
         return self.reviewer(turn=turn)
 
 
-async def optimize(shop: Workshop, budget: int) -> None:
+async def optimize(shop: LearnerContext, budget: int) -> None:
     if shop.config.reviewer is None:
         raise SetupError(
             "`optimize` tunes the reviewer model's prompt: add [reviewer] to the config"
@@ -101,9 +100,9 @@ async def optimize(shop: Workshop, budget: int) -> None:
     return None
 
 
-async def _reaches_model(shop: Workshop, case: Case) -> bool:
+async def _reaches_model(shop: LearnerContext, case: Case) -> bool:
     chain, draft = shop.current.chain, case.drafts[0].draft
-    context = case.context(shop.current.handlings)
+    context = case.context(shop.current.tool_policies)
     return bool(chain.model_for([draft], context)) and not await chain.screen(draft, context)
 
 
@@ -113,7 +112,9 @@ class _Search:
     It is deterministic, and so resumes by running again over the answers that were kept.
     """
 
-    def __init__(self, shop: Workshop, turns: list[Case], loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, shop: LearnerContext, turns: list[Case], loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._shop = shop
         self._turns = turns
         self._loop = loop
@@ -174,16 +175,16 @@ class _Search:
         finally:
             self.under_way.discard(task)
 
-    def _reviewing(self, guidance: str) -> Reviewing:
+    def _reviewing(self, guidance: str) -> Pipeline:
         bundle = self._shop.current.bundle
         return self._shop.gate.reviewers.under(
             bundle.having({**bundle.learned, GUIDANCE: guidance})
         )
 
     async def _review(self, guidance: str, case: Case) -> Verdict:
-        reviewing = self._under(guidance)
-        verdict = await reviewing.chain.review(
-            case.drafts[0].draft, case.context(reviewing.handlings)
+        pipeline = self._under(guidance)
+        verdict = await pipeline.chain.review(
+            case.drafts[0].draft, case.context(pipeline.tool_policies)
         )
         if (
             verdict.decision == "unavailable"
@@ -215,7 +216,11 @@ class _Search:
             answer = await shop.ask(prompt, Guidance)
         except SetupError as error:
             self.failure, answer = error, None
-        text = Sieve(runs, f"{policy}\n{candidate[name]}").scrub(answer.guidance) if answer else ""
+        text = (
+            PrivacyFilter(runs, f"{policy}\n{candidate[name]}").scrub(answer.guidance)
+            if answer
+            else ""
+        )
         if not 0 < len(text) <= _LONGEST_GUIDANCE:
             return candidate
         self.owners |= {run.owner for run in runs}

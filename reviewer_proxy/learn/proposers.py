@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 
-from reviewer_proxy.domain.learning import Learned
-from reviewer_proxy.evaluate.cases import Case
-from reviewer_proxy.evaluate.sampling import Best, shuffled
-from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.bundle import CONTRACTS, SCORER
-from reviewer_proxy.knowledge.lessons import as_json
+from reviewer_proxy.core.learning import Learned
+from reviewer_proxy.evaluate.cases import Case, Trace
+from reviewer_proxy.evaluate.corpus import Best, shuffled
+from reviewer_proxy.learn.context import LearnerContext
 from reviewer_proxy.learn.contracts import key_of, mine
-from reviewer_proxy.learn.workshop import Workshop
-from reviewer_proxy.outcomes.mined import parse_mined
+from reviewer_proxy.prompting.bundle import CONTRACTS, SCORER
+from reviewer_proxy.prompting.memories import as_json
+from reviewer_proxy.receipts.contracts import parse_mined
 
 # These cost no request, so the gate can afford many more than for a model.
 _SCORER_TURNS, _MOST_SAMPLES = 2000, 20_000
 
 
-async def learn_contracts(shop: Workshop) -> None:
+async def learn_contracts(shop: LearnerContext) -> None:
     users: dict[str, set[str]] = defaultdict(set)
 
     def noted(trace: Trace) -> Trace:
@@ -30,17 +29,17 @@ async def learn_contracts(shop: Workshop) -> None:
     kept = parse_mined(shop.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
     owners = {owner for tool in mined for owner in users[tool]}
     if learned := shop.current.bundle.learned.get(CONTRACTS):
-        owners |= shop.gate.shelf.owners(learned)
+        owners |= shop.gate.repository.owners(learned)
     changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}
     await shop.propose("contracts", changes, shop.trial_of_contracts())
     return None
 
 
-async def learn_scorer(shop: Workshop) -> None:
-    """The workshop's config must have the scorer on, and no reviewer model."""
+async def learn_scorer(shop: LearnerContext) -> None:
+    """The learning's config must have the scorer on, and no reviewer model."""
     from reviewer_proxy.learn.scorer import FEWEST_DRAFTS, sample_of, train
-    from reviewer_proxy.review.scorer.encoder import Encoder
-    from reviewer_proxy.review.scorer.weights import Weights
+    from reviewer_proxy.reviewers.scorer.encoder import Encoder
+    from reviewer_proxy.reviewers.scorer.weights import Weights
 
     current = Weights.parse(shop.current.bundle.files[SCORER], SCORER)
     encode = Encoder(shop.config.scorer.encoder or current.encoder)

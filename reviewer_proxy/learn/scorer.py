@@ -4,20 +4,36 @@ import random
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse, special
 
+from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.flows.reviewing import Reviewing
-from reviewer_proxy.learn.noisy_or import Design, Numbers, Parts
-from reviewer_proxy.review.scorer.agreement import agreement_signs
-from reviewer_proxy.review.scorer.encoder import Encoder
-from reviewer_proxy.review.scorer.familiarity import can_inspect, stage_of
-from reviewer_proxy.review.scorer.parts import Inspection, Part
-from reviewer_proxy.review.scorer.scorer import alone
-from reviewer_proxy.review.scorer.weights import Stage, StageName, Table, Weights
+from reviewer_proxy.reviewers.scorer.agreement import agreement_signs
+from reviewer_proxy.reviewers.scorer.encoder import Encoder
+from reviewer_proxy.reviewers.scorer.parts import DraftPart, Inspection
+from reviewer_proxy.reviewers.scorer.scorer import alone
+from reviewer_proxy.reviewers.scorer.weights import (
+    BIAS,
+    Signs,
+    Stage,
+    StageName,
+    Table,
+    Weights,
+    can_inspect,
+    stage_of,
+)
 
+Numbers = NDArray[np.float64]
+Parts = Sequence[tuple[str, Signs]]
+
+#: Some labels are simply wrong, and none of those should drag the weights far.
+_NOISE = 0.03
+_FIRST_BIAS = -3.0
+_SMALLEST_SPREAD = 0.15
 FEWEST_DRAFTS = 100
 _FOLDS = 5
 #: The share of right drafts that the limit on risk may block, in cross-validation.
@@ -29,13 +45,77 @@ _PULL = 12.0
 _CHOICES_PER_CASE = 6
 
 
+class Design:
+    """The signs of many drafts as one matrix, with a row for each part."""
+
+    def __init__(self, drafts: Sequence[Parts], prior: Table) -> None:
+        known = [(kind, name) for kind, weights in prior.items() for name in weights]
+        columns: dict[tuple[str, str], int] = defaultdict(lambda: len(columns))
+        columns.update({key: number for number, key in enumerate(known)})
+        parts = [part for each in drafts for part in each]
+        cells = [
+            (row, columns[kind, name], value)
+            for row, (kind, signs) in enumerate(parts)
+            for name, value in (signs | {BIAS: 1}).items()
+            if value
+        ]
+        rows, places, values = np.array(cells, dtype=float).T
+        self._columns = list(columns)
+        self._matrix = sparse.csr_array((values, (rows, places)), (len(parts), len(columns)))
+        self._owners = np.repeat(np.arange(len(drafts)), [len(each) for each in drafts])
+        self._biases = np.array([columns[kind, BIAS] for kind, _ in self._columns])
+        self._prior = np.array(
+            [prior.get(k, {}).get(name, _FIRST_BIAS * (name == BIAS)) for k, name in columns]
+        )
+        sizes = np.maximum(self._matrix.sum(axis=0)[self._biases], 1)
+        self._means = self._matrix.sum(axis=0) / sizes
+        variances = self._matrix.power(2).sum(axis=0) / sizes - self._means**2
+        self._spreads = np.sqrt(np.maximum(variances, 0)) + _SMALLEST_SPREAD
+        self._means[self._biases], self._spreads[self._biases] = 0, 1
+
+    def fit(self, wrong: Numbers, trust: Numbers, pull: float) -> Numbers:
+        """`pull` holds the weights near the prior, so that few labels move them little."""
+
+        def loss(steps: Numbers) -> tuple[float, Numbers]:
+            logits = self._matrix @ self._weights(steps)
+            safe = np.exp(-np.bincount(self._owners, np.logaddexp(0, logits)))
+            risks = _NOISE + (1 - 2 * _NOISE) * (1 - safe)
+            fit = trust @ np.log(np.where(wrong, risks, 1 - risks))
+            by_draft = trust * (risks - wrong) / (risks * (1 - risks)) * (1 - 2 * _NOISE) * safe
+            by_weight = self._matrix.T @ (by_draft[self._owners] * special.expit(logits))
+            slopes = (by_weight - self._means * by_weight[self._biases]) / self._spreads
+            return pull / 2 * steps @ steps - fit, slopes + pull * steps
+
+        found: Any = optimize.minimize(
+            loss, np.zeros(len(self._prior)), jac=True, method="L-BFGS-B"
+        )
+        return self._weights(found.x)
+
+    def risks(self, weights: Numbers) -> Numbers:
+        logits = self._matrix @ weights
+        return -np.expm1(-np.bincount(self._owners, np.logaddexp(0, logits)))
+
+    def table(self, weights: Numbers) -> Table:
+        table: Table = defaultdict(dict)
+        for (kind, name), weight in zip(self._columns, weights, strict=True):
+            table[kind][name] = round(float(weight), 4)
+        return dict(table)
+
+    def _weights(self, steps: Numbers) -> Numbers:
+        """Steps are in units of each sign's spread about its mean, so that all are pulled alike."""
+        moves = steps / self._spreads
+        centring = np.bincount(self._biases, moves * self._means, len(moves))
+        weights: Numbers = self._prior + moves - centring
+        return weights
+
+
 class Sample(NamedTuple):
     """A case as the scorer sees it."""
 
     case: Case
     stage: StageName
     #: For each draft: its parts, or None where a check rejects it.
-    parts: list[list[Part] | None]
+    parts: list[list[DraftPart] | None]
     best_fit: float
 
 
@@ -58,17 +138,17 @@ class _Row(NamedTuple):
     twins: int = 1
 
 
-async def sample_of(case: Case, reviewing: Reviewing, encode: Encoder) -> Sample | None:
+async def sample_of(case: Case, pipeline: Pipeline, encode: Encoder) -> Sample | None:
     """Less the drafts on which the scorer would abstain."""
-    stage = stage_of(case.conversation, case.catalogue)
+    stage = stage_of(case.conversation, case.toolset)
     if stage is None:
         return None
-    context = case.context(reviewing.handlings)
-    inspection = Inspection(case.conversation, case.catalogue, encode)
-    drafts, parts = [], list[list[Part] | None]()
+    context = case.context(pipeline.tool_policies)
+    inspection = Inspection(case.conversation, case.toolset, encode)
+    drafts, parts = [], list[list[DraftPart] | None]()
     for each in case.drafts:
-        rejected = await reviewing.chain.screen(each.draft, context)
-        if rejected or not each.draft.calls or can_inspect(each.draft, case.catalogue):
+        rejected = await pipeline.chain.screen(each.draft, context)
+        if rejected or not each.draft.calls or can_inspect(each.draft, case.toolset):
             drafts.append(each)
             parts.append(None if rejected else inspection.parts(each.draft))
     return Sample(case._replace(drafts=drafts), stage, parts, inspection.best_fit)
@@ -162,6 +242,6 @@ def _choice_rows(sample: Sample, table: Table, draw: random.Random) -> Iterator[
         candidates = [candidate for _, candidate in passed]
         if any(candidate.draft.calls for candidate in candidates):
             rejected = len(drawn) - len(passed)
-            signs = agreement_signs(candidates, rejected, case.catalogue, sample.best_fit)
+            signs = agreement_signs(candidates, rejected, case.toolset, sample.best_fit)
             rows = (_Row(case.group, e, [s]) for (e, _), s in zip(passed, signs, strict=True))
             yield from {row.labelled.draft.fingerprint: row for row in rows}.values()

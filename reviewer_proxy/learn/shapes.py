@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from reviewer_proxy.learn.sieve import is_plain_label
-from reviewer_proxy.outcomes.result import is_identifier
+from reviewer_proxy.learn.privacy import is_plain_label
+from reviewer_proxy.receipts.contracts import is_identifier
 
 Json = dict[str, Any]
 

@@ -4,33 +4,41 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reviewer_proxy.domain.learning import Attempt, Learned
-from reviewer_proxy.evaluate.sampling import Best, shuffled
-from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.bundle import diff
-from reviewer_proxy.knowledge.lessons import Skill, digest, skills_in
-from reviewer_proxy.knowledge.prompts import fence
-from reviewer_proxy.knowledge.retrieval import CHARACTERS_PER_TOKEN
-from reviewer_proxy.knowledge.wiki import LOG, as_text
+from reviewer_proxy.core.learning import GateAttempt, Learned
+from reviewer_proxy.evaluate.cases import Trace
+from reviewer_proxy.evaluate.corpus import Best, shuffled
 from reviewer_proxy.learn.casebook import study
-from reviewer_proxy.learn.sieve import Sieve
-from reviewer_proxy.learn.tasks import faults_of
+from reviewer_proxy.learn.context import LearnerContext
+from reviewer_proxy.learn.privacy import PrivacyFilter
 from reviewer_proxy.learn.teaching import Pages, SkillChange
-from reviewer_proxy.learn.workshop import Workshop
+from reviewer_proxy.learn.workflows import faults_of
+from reviewer_proxy.prompting.bundle import diff
+from reviewer_proxy.prompting.memories import (
+    CHARACTERS_PER_TOKEN,
+    LOG,
+    Skill,
+    as_text,
+    digest,
+    skills_in,
+)
+from reviewer_proxy.prompting.rendering import fence
 
 _FAILURES, _SUCCESSES, _MOST_TOOLSETS = 5, 3, 100
 _MOST_ENTRIES, _WIKI_CHARACTERS = 8, 40_000
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # As the SKILL.md format has them.
 
 
-async def learn_skills(shop: Workshop) -> None:
-    shelf, bundle = shop.gate.shelf, shop.current.bundle
+async def learn_skills(shop: LearnerContext) -> None:
+    repository, bundle = shop.gate.repository, shop.current.bundle
     shop.need_teacher()
-    wiki = shelf.wiki()
+    wiki = repository.wiki()
     runs = _unread(shop, as_text(wiki))
     if len({run.owner for run in runs}) < 2 or not any(map(faults_of, runs)):
         return shop.say("skills: too few traces that the wiki has not read; nothing is proposed.")
-    sieve, owners = Sieve(runs, shop.config.review.policy), {run.owner for run in runs}
+    privacy_filter, owners = (
+        PrivacyFilter(runs, shop.config.review.policy),
+        {run.owner for run in runs},
+    )
 
     def known(entries: Sequence[tuple[str, str]]) -> str:
         return fence(as_text(entries, _WIKI_CHARACTERS))
@@ -38,7 +46,10 @@ async def learn_skills(shop: Workshop) -> None:
     prompt = study(shop, "maintainer", runs, wiki=known(wiki))
     if (pages := await shop.ask(prompt, Pages)) is None:
         return None
-    named = ((_slug(sieve, each.page), sieve.scrub(each.text)) for each in pages.entries)
+    named = (
+        (_slug(privacy_filter, each.page), privacy_filter.scrub(each.text))
+        for each in pages.entries
+    )
     added = [(page, text) for page, text in named if page not in ("", LOG) and text][:_MOST_ENTRIES]
 
     longest = shop.config.review.lesson_tokens * CHARACTERS_PER_TOKEN * 3 // 4
@@ -48,7 +59,7 @@ async def learn_skills(shop: Workshop) -> None:
     if (change := await shop.ask(prompt, SkillChange)) is None:
         return None
 
-    skill, attempt = _skill(change, runs, sieve), None
+    skill, attempt = _skill(change, runs, privacy_filter), None
     if skill and len(skill.description) + len(skill.body) <= longest * 4 // 3:
         files = {name: Learned(text, owners) for name, text in skill.files().items()}
         attempt = await shop.propose("skills", files, shop.trial_of_lessons(skill.audience))
@@ -58,17 +69,19 @@ async def learn_skills(shop: Workshop) -> None:
         read = f"Read {' '.join(digest(run.id) for run in runs)}."
         log = f"{read}\n{_outcome(shop, attempt)}".strip()
         shop.gate.refuse_if_erased()
-        shelf.add_to_wiki([(page, Learned(text, owners)) for page, text in [*added, (LOG, log)]])
+        repository.add_to_wiki(
+            [(page, Learned(text, owners)) for page, text in [*added, (LOG, log)]]
+        )
         shop.say(f"The wiki gained {len(added)} entries.")
     return None
 
 
-def _unread(shop: Workshop, wiki: str) -> list[Trace]:
+def _unread(shop: LearnerContext, wiki: str) -> list[Trace]:
     """Failures and successes among the same tools, since one request shows one set of tools."""
     read = set(re.findall(r"\b[0-9a-f]{16}\b", wiki))
     kinds: dict[frozenset[str], tuple[Best[Trace], Best[Trace]]] = {}
     for trace in shop.traces():
-        tools = frozenset(trace.catalogue.tools)
+        tools = frozenset(trace.toolset.tools)
         if digest(trace.id) not in read and (tools in kinds or len(kinds) < _MOST_TOOLSETS):
             failures, successes = kinds.setdefault(tools, (Best(_FAILURES), Best(_SUCCESSES)))
             if faults_of(trace) or trace.passed is not False:
@@ -80,30 +93,36 @@ def _unread(shop: Workshop, wiki: str) -> list[Trace]:
     return [run for some in ranked[0] for run in some] if ranked else []
 
 
-def _skill(change: SkillChange, runs: Sequence[Trace], sieve: Sieve) -> Skill | None:
+def _skill(
+    change: SkillChange, runs: Sequence[Trace], privacy_filter: PrivacyFilter
+) -> Skill | None:
     known = {
-        name for run in runs for name in (*run.catalogue.tools, *(s.call.name for s in run.steps))
+        name for run in runs for name in (*run.toolset.tools, *(s.call.name for s in run.steps))
     }
     skill = Skill(
-        name=_slug(sieve, change.name),
-        description=sieve.scrub(" ".join(change.description.split()))[:_LONGEST_DESCRIPTION],
+        name=_slug(privacy_filter, change.name),
+        description=privacy_filter.scrub(" ".join(change.description.split()))[
+            :_LONGEST_DESCRIPTION
+        ],
         audience=change.audience,
-        tools=tuple(sorted(filter(sieve.passes, known.intersection(change.tools)))),
-        body=sieve.scrub(change.body),
+        tools=tuple(sorted(filter(privacy_filter.passes, known.intersection(change.tools)))),
+        body=privacy_filter.scrub(change.body),
         sources=tuple(sorted(digest(run.id) for run in runs)),
     )
     return skill if skill.name and skill.description and skill.body else None
 
 
-def _slug(sieve: Sieve, name: str) -> str:
+def _slug(privacy_filter: PrivacyFilter, name: str) -> str:
     words = re.findall(r"[a-z0-9]+", name.lower())
-    return "-".join(words)[:_LONGEST_NAME].strip("-") if sieve.passes(" ".join(words)) else ""
+    return (
+        "-".join(words)[:_LONGEST_NAME].strip("-") if privacy_filter.passes(" ".join(words)) else ""
+    )
 
 
-def _outcome(shop: Workshop, attempt: Attempt | None) -> str:
+def _outcome(shop: LearnerContext, attempt: GateAttempt | None) -> str:
     if attempt is None:
         return "No skill was proposed."
-    shelf = shop.gate.shelf
-    changed = diff(shelf.files(attempt.parent), shelf.files(attempt.version))
+    repository = shop.gate.repository
+    changed = diff(repository.files(attempt.parent), repository.files(attempt.version))
     fate = f"Proposal {attempt.version} was {attempt.status}: {attempt.reason}."
     return f"{fate}\n\n````diff\n{changed}````"

@@ -4,10 +4,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from reviewer_proxy.domain.learning import Audience
-from reviewer_proxy.knowledge.questions import strict_object
-from reviewer_proxy.upstream.completion import Prompt
-from reviewer_proxy.upstream.models import Question
+from reviewer_proxy.clients.completion import Prompt
+from reviewer_proxy.clients.llm import Question
+from reviewer_proxy.core.learning import Audience
+from reviewer_proxy.prompting.answers import strict_object
 
 _T = TypeVar("_T")
 
@@ -26,7 +26,7 @@ class Claims(msgspec.Struct):
     claims: list[Claim]
 
 
-class Note(msgspec.Struct):
+class WikiNote(msgspec.Struct):
     claims: list[int]
     audience: Audience
     when: str
@@ -37,16 +37,16 @@ class Note(msgspec.Struct):
 
 
 class Notes(msgspec.Struct):
-    memories: list[Note]
+    memories: list[WikiNote]
 
 
-class Page(msgspec.Struct):
+class WikiPage(msgspec.Struct):
     page: str
     text: str
 
 
 class Pages(msgspec.Struct):
-    entries: list[Page]
+    entries: list[WikiPage]
 
 
 class SkillChange(msgspec.Struct):

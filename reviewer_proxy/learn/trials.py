@@ -4,20 +4,18 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
 
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE
-from reviewer_proxy.domain.conversation import Step
-from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.outcome import Outcome
-from reviewer_proxy.evaluate.accepted import is_accepted
-from reviewer_proxy.evaluate.agent import StandIn
-from reviewer_proxy.evaluate.cases import Case
-from reviewer_proxy.evaluate.sampling import Best, shuffled
-from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.flows.briefing import briefing
-from reviewer_proxy.flows.reviewing import Reviewing
+from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.core.conversation import Step
+from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.core.toolset import NO_TOOLSET
+from reviewer_proxy.engine.generate import briefing
+from reviewer_proxy.engine.pipeline import Pipeline
+from reviewer_proxy.evaluate.agent import StandIn, is_accepted
+from reviewer_proxy.evaluate.cases import Case, Trace
+from reviewer_proxy.evaluate.corpus import Best, shuffled
 from reviewer_proxy.learn.contracts import is_clean
 from reviewer_proxy.learn.gate import Mark, too_few
-from reviewer_proxy.upstream.offline import ChatModel
 
 #: Marks each turn, several at a time, showing progress.
 Runner = Callable[[Sequence[Case], Callable[[Case], Awaitable[Mark]]], Awaitable[list[Mark]]]
@@ -25,7 +23,7 @@ Runner = Callable[[Sequence[Case], Callable[[Case], Awaitable[Mark]]], Awaitable
 _MOST_RESULTS = 5000
 
 
-class Verdicts(msgspec.Struct, frozen=True):
+class VerdictTrial(msgspec.Struct, frozen=True):
     turns: Sequence[Case]
     run: Runner
     #: What the config lacks for the candidate to make any difference.
@@ -35,19 +33,19 @@ class Verdicts(msgspec.Struct, frozen=True):
     def obstacle(self) -> str:
         return self.missing or _shortage(self.turns)
 
-    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+    async def marks(self, pipeline: Pipeline) -> list[Mark]:
         async def mark(case: Case) -> Mark:
-            [labelled], context = case.drafts, case.context(reviewing.handlings)
-            verdict = await reviewing.chain.review(labelled.draft, context)
+            [labelled], context = case.drafts, case.context(pipeline.tool_policies)
+            verdict = await pipeline.chain.review(labelled.draft, context)
             answered = verdict.decision != "unavailable"
-            lessons = reviewing.prompts.lessons_for([labelled.draft], context)
+            lessons = pipeline.prompts.lessons_for([labelled.draft], context)
             right = verdict.approves == labelled.correct if answered else None
             return Mark(case.group, right, labelled.correct, tuple(each.id for each in lessons))
 
         return await self.run(self.turns, mark)
 
 
-class Redrafts(msgspec.Struct, frozen=True):
+class RedraftTrial(msgspec.Struct, frozen=True):
     """The agent's model drafts each turn again. No tool is run."""
 
     turns: Sequence[Case]
@@ -59,11 +57,11 @@ class Redrafts(msgspec.Struct, frozen=True):
         missing = "lessons for the agent are tried on its model, and the config has no [agent]"
         return _shortage(self.turns) or ("" if self.agent else missing)
 
-    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+    async def marks(self, pipeline: Pipeline) -> list[Mark]:
         async def mark(case: Case) -> Mark:
             assert self.agent
             [recorded], agent = case.drafts, StandIn(self.agent, case)
-            text, lessons = briefing(reviewing, agent.exchange, case.user)
+            text, lessons = briefing(pipeline, agent.exchange, case.user)
             if text:
                 agent.exchange.brief(text)
             try:
@@ -80,7 +78,7 @@ class Redrafts(msgspec.Struct, frozen=True):
         return await self.run(self.turns, mark)
 
 
-class Receipts:
+class ReceiptTrial:
     """A clean result should earn no receipt, and the same result cut in half should."""
 
     measure = "wrong receipts"
@@ -98,15 +96,13 @@ class Receipts:
         count = len(self._results)
         return too_few(2 * count, len({group for group, *_ in self._results}), count)
 
-    async def marks(self, reviewing: Reviewing) -> list[Mark]:
+    async def marks(self, pipeline: Pipeline) -> list[Mark]:
         marks = []
         for group, backend, step in self._results:
             text = step.outcome.text or ""
             for is_whole, shown in ((True, text), (False, text[: len(text) // 2])):
                 outcome = Outcome("ok", step.outcome.status, shown)
-                receipt = reviewing.monitor.receipt(
-                    backend, step.call, outcome, (NO_CATALOGUE,) * 2
-                )
+                receipt = pipeline.monitor.receipt(backend, step.call, outcome, (NO_TOOLSET,) * 2)
                 marks.append(Mark(group, (receipt is None) == is_whole, exposed=is_whole))
         return marks
 

@@ -1,19 +1,24 @@
-"""Mines how tasks are done in runs that went well, with no model."""
+"""Finds the tasks that recur, and mines how they are done in good runs, with no model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations, pairwise
+from typing import NamedTuple
 
-from reviewer_proxy.domain.conversation import Step
-from reviewer_proxy.domain.learning import Learned
-from reviewer_proxy.evaluate.traces import Trace
-from reviewer_proxy.knowledge.lessons import Memory, as_json, digest
-from reviewer_proxy.learn.sieve import Sieve
-from reviewer_proxy.learn.tasks import FEWEST_OWNERS, goals
-from reviewer_proxy.outcomes.result import Path, by_path
-from reviewer_proxy.review.handling import Handlings
+from reviewer_proxy.core.conversation import Step
+from reviewer_proxy.core.learning import Learned
+from reviewer_proxy.engine.watch import may_write
+from reviewer_proxy.evaluate.cases import Trace
+from reviewer_proxy.evaluate.corpus import Best, labelled_cases, shuffled
+from reviewer_proxy.learn.privacy import PrivacyFilter
+from reviewer_proxy.prompting.memories import Memory, as_json, digest
+from reviewer_proxy.receipts.contracts import Path, by_path
+from reviewer_proxy.reviewers.tool_policy import ToolPolicies
 
+FEWEST_OWNERS = 3
+_MOST_TASKS, _RUNS_OF_EACH_KIND = 20, 3
+_MOST_FOLLOWED = 500
 _USUAL, _OFTEN = 0.6, 0.4
 _MOST_OWNERS, _MOST_WITNESSES, _MOST_TOOLS = 1000, 5, 500
 #: How far back from a goal its steps are sought, so that a long run costs no more for each step.
@@ -24,10 +29,84 @@ _Source = tuple[str, Path]
 _Flat = dict[Path, set[str]]
 
 
+class Task(NamedTuple):
+    """Runs are of one task when they lead up to the same tool."""
+
+    tool: str
+    #: Each list has one run for an owner at most.
+    successes: list[Trace]
+    failures: list[Trace]
+
+
+class Tasks:
+    """Keeps the best and the most telling runs of each task, however many go by."""
+
+    def __init__(self, tool_policies: ToolPolicies) -> None:
+        self._tool_policies = tool_policies
+        self._troubles: Counter[str] = Counter()
+        self._runs: dict[str, tuple[Best[Trace], Best[Trace]]] = {}
+
+    def add(self, trace: Trace) -> None:
+        for tool in goals(trace, self._tool_policies):
+            if tool not in self._runs and len(self._runs) < _MOST_FOLLOWED:
+                self._runs[tool] = Best(_RUNS_OF_EACH_KIND), Best(_RUNS_OF_EACH_KIND)
+            if tool not in self._runs:
+                continue
+            (successes, failures), faults = self._runs[tool], faults_of(trace, tool)
+            if faults:
+                self._troubles[tool] += 1
+                # A person's word on a run tells most, and a short run shows its fault most plainly.
+                rank = not trace.feedback, len(trace.steps) // 10, shuffled(trace.id)
+                failures.offer(trace.owner, rank, trace)
+            elif trace.passed is not False:
+                stumbles = sum(step.outcome.state != "ok" for step in trace.steps)
+                merit = not trace.passed, faults_of(trace), stumbles, len(trace.steps), trace.id
+                successes.offer(trace.owner, merit, trace)
+
+    def recurring(self) -> list[Task]:
+        """Those with something to contrast, the most often troubled first."""
+        tasks = (
+            Task(tool, *(each.items() for each in self._runs[tool]))
+            for tool in sorted(self._troubles, key=lambda tool: (-self._troubles[tool], tool))
+        )
+        return [
+            task
+            for task in tasks
+            if len({trace.owner for trace in task.successes + task.failures}) >= FEWEST_OWNERS
+        ][:_MOST_TASKS]
+
+
+def goals(trace: Trace, tool_policies: ToolPolicies) -> list[str]:
+    """The tools by which a run changed something, or tried to; or else the last that it used."""
+    reads = {
+        c.name for case in trace.cases if case.kind == "read" for c in case.drafts[0].draft.calls
+    }
+    drafted = (call for each in trace.drafts for call in each.draft.calls)
+    calls = [*(step.call for step in trace.steps), *drafted]
+    writes = [
+        call.name
+        for call in calls
+        if call.name not in reads
+        and may_write(call, tool_policies.of(trace.backend, trace.toolset, call))
+    ]
+    return list(dict.fromkeys(writes or [call.name for call in calls[-1:]]))
+
+
+def faults_of(trace: Trace, tool: str | None = None) -> int:
+    """Wrong drafts, overruled objections and refused calls: of this tool, or of any."""
+    labelled = [each for case in labelled_cases(trace) for each in case.drafts]
+    faulty = [
+        c for each in labelled if each.overruled or not each.correct for c in each.draft.calls
+    ]
+    faulty += [step.call for step in trace.steps if step.outcome.is_refusal]
+    unexplained = trace.passed is False and not labelled and not faulty
+    return sum(tool in (None, call.name) for call in faulty) + unexplained
+
+
 @dataclass
 class _Habits:
     owners: set[str] = field(default_factory=set)
-    #: A few of the runs, from which the sieve learns what is private.
+    #: A few of the runs, from which the privacy learns what is private.
     witnesses: list[Trace] = field(default_factory=list)
     earlier: Counter[str] = field(default_factory=Counter)
     #: How often the first of a pair of tools was first used before the second.
@@ -38,8 +117,8 @@ class _Habits:
 
 
 class Workflows:
-    def __init__(self, handlings: Handlings) -> None:
-        self._handlings = handlings
+    def __init__(self, tool_policies: ToolPolicies) -> None:
+        self._tool_policies = tool_policies
         self._habits: dict[str, _Habits] = defaultdict(_Habits)
 
     def add(self, trace: Trace) -> None:
@@ -47,7 +126,7 @@ class Workflows:
             return
         flats = [by_path(step.outcome.value) for step in trace.steps]
         wrong = {each.draft.fingerprint for each in trace.drafts if not each.correct}
-        ends = goals(trace, self._handlings)
+        ends = goals(trace, self._tool_policies)
         for tool in ends:
             done = (
                 number
@@ -134,16 +213,16 @@ def _memory(tool: str, habits: _Habits) -> Memory | None:
             lines.append(f"`{'.'.join(argument)}` comes from {_origin(best[0])}.")
 
     # Even the names of fields and tools are text from traces.
-    sieve = Sieve(habits.witnesses)
-    if not sieve.passes(lines[0]):
+    privacy = PrivacyFilter(habits.witnesses)
+    if not privacy.passes(lines[0]):
         return None
     rescuers = sorted(name for name, count in habits.rescuers.items() if often(count, 0))
     looking = ", ".join(f"`{name}`" for name in filter(order.__contains__, rescuers)) or "the steps"
     return Memory(
         audience="agent",
         tools=(*order, tool),
-        when=f"The task ends in `{tool}`. {_purpose(tool, habits.witnesses, sieve)}".strip(),
-        do=" ".join(filter(sieve.passes, lines)),
+        when=f"The task ends in `{tool}`. {_purpose(tool, habits.witnesses, privacy)}".strip(),
+        do=" ".join(filter(privacy.passes, lines)),
         risk_cues="A step of this order was skipped, or an argument has another source.",
         avoid=f"Calling `{tool}` before `{order[-1]}` has answered.",
         recover=f"Go back to {looking}, and take each argument from its source.",
@@ -162,7 +241,7 @@ def _origin(source: _Source) -> str:
     return f"`{'.'.join(path)}` in the result of `{tool}`" if path else f"the result of `{tool}`"
 
 
-def _purpose(tool: str, witnesses: list[Trace], sieve: Sieve) -> str:
+def _purpose(tool: str, witnesses: list[Trace], privacy: PrivacyFilter) -> str:
     """The first sentence of the tool's description gives a request words to match."""
-    known = witnesses[0].catalogue.tools.get(tool)
-    return sieve.scrub(known.description.partition(". ")[0][:200]) if known else ""
+    known = witnesses[0].toolset.tools.get(tool)
+    return privacy.scrub(known.description.partition(". ")[0][:200]) if known else ""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.record import Review
-from reviewer_proxy.domain.reviewer import Mode
+from reviewer_proxy.core.record import Review
+from reviewer_proxy.core.reviewer import Mode
 from reviewer_proxy.store.tables import activity
 from reviewer_proxy.store.writer import upsert
 from reviewer_proxy.telemetry.events import Answered, Event, ModelAsked, Reviewed

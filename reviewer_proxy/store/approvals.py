@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from reviewer_proxy.domain.people import ApprovalRequest
+from reviewer_proxy.core.approvals import ApprovalRequest
 from reviewer_proxy.store.database import insert
 from reviewer_proxy.store.tables import approvals
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.errors import SetupError
+from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.store import tables as t
 
 _ROWS_AT_ONCE = 200

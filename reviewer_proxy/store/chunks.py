@@ -11,7 +11,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.record import new_id
+from reviewer_proxy.core.record import new_id
 from reviewer_proxy.store.masking import Masking
 from reviewer_proxy.store.tables import chunks, facts, reviews, sessions
 

@@ -7,13 +7,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from reviewer_proxy.config import serving
-from reviewer_proxy.domain.credentials import new_key
-from reviewer_proxy.domain.errors import SetupError, needing_extra
+from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.core.errors import SetupError, needing_extra
+from reviewer_proxy.core.secrets.masker import new_key
 from reviewer_proxy.store.tables import facts, metadata
 
 #: The longest that serving waits for the database.
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSIONS = sorted(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
@@ -31,7 +31,7 @@ _SYNCED = """
 """
 
 
-def open_database(settings: serving.Store) -> sa.Engine:
+def open_database(settings: StoreConfig) -> sa.Engine:
     try:
         engine = _sqlite(settings.path) if settings.is_sqlite else _postgres(settings)
     except OSError as error:
@@ -70,7 +70,7 @@ def _sqlite(path: Path) -> sa.Engine:
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         hide_parameters=True,
-        connect_args={"timeout": PATIENCE_SECONDS},
+        connect_args={"timeout": TIMEOUT_SECONDS},
     )
     sa.event.listen(engine, "connect", _tune)
     return engine
@@ -83,7 +83,7 @@ def _tune(connection: Any, _: object) -> None:
     connection.execute("PRAGMA secure_delete = ON")  # Or erased bytes stay in the file.
 
 
-def _postgres(settings: serving.Store) -> sa.Engine:
+def _postgres(settings: StoreConfig) -> sa.Engine:
     url = sa.make_url(settings.url)
     with needing_extra("postgres"):
         engine = sa.create_engine(
@@ -109,7 +109,7 @@ def _begin(schema: str | None, connection: Any) -> None:
     connection.execute(f"{begin} SET LOCAL search_path TO {path}; {_SYNCED}")
 
 
-def _migrate(engine: sa.Engine, settings: serving.Store) -> None:
+def _migrate(engine: sa.Engine, settings: StoreConfig) -> None:
     with engine.begin() as connection:
         if _version(connection) == _VERSIONS[-1]:
             return

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.domain.calls import Call, Draft, calls_in
-from reviewer_proxy.domain.credentials import Masker
-from reviewer_proxy.domain.placeholders import PLACEHOLDER, REDACTED
-from reviewer_proxy.domain.record import Review
-from reviewer_proxy.domain.secret_marks import Marks
-from reviewer_proxy.domain.secret_text import may_hold_secrets
+from reviewer_proxy.core.calls import Call, Draft, calls_in
+from reviewer_proxy.core.record import Review
+from reviewer_proxy.core.secrets.marks import Marks
+from reviewer_proxy.core.secrets.masker import Masker
+from reviewer_proxy.core.secrets.placeholders import PLACEHOLDER, REDACTED
+from reviewer_proxy.core.secrets.text import may_hold_secrets
 from reviewer_proxy.store.masking import Masking
 
 _SUMMARY_LENGTH = 400

@@ -8,12 +8,12 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.record import first_id_at
+from reviewer_proxy.core.record import first_id_at
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store import tables as t
 from reviewer_proxy.store.activity import DAY, HOUR, MINUTE, drop_tool_names
-from reviewer_proxy.store.decisions import note_deed
-from reviewer_proxy.store.shelf import note_change
+from reviewer_proxy.store.bundles import note_change
+from reviewer_proxy.store.decisions import add_audit_entry
 
 _DELETED_AT_ONCE = 1000
 
@@ -33,7 +33,7 @@ def erase(engine: sa.Engine, answers: Path, user: str, author: str) -> Erased:
             _erase_learned(connection, user),
         )
         note_change(connection, "erasure")
-        note_deed(connection, author, "erased", f"a user with {erased.reviews} reviews")
+        add_audit_entry(connection, author, "erased", f"a user with {erased.reviews} reviews")
     _sweep(engine)
     if (kept := answers / "answers.db").exists():  # They may quote the user.
         with contextlib.closing(sqlite3.connect(kept)) as database:

@@ -1,21 +1,73 @@
-"""Reads all the records in order, for offline work. These calls block."""
+"""Imported traces and recorded reviews, in bulk, for offline work. These calls block."""
 
+import hashlib
+import itertools
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.record import Label, Result, Review
+from reviewer_proxy.core.record import Label, Result, Review
+from reviewer_proxy.core.secrets.marks import Override
+from reviewer_proxy.core.secrets.placeholders import Keyed
+from reviewer_proxy.core.toolset import NO_TOOLSET
+from reviewer_proxy.protocols.review_api import read_toolset
 from reviewer_proxy.store import chunks
+from reviewer_proxy.store.database import insert
 from reviewer_proxy.store.documents import read_review
+from reviewer_proxy.store.masking import Masking, mask_key
 from reviewer_proxy.store.reading import labels_of, results_of
-from reviewer_proxy.store.tables import labels, outcomes, reviews
+from reviewer_proxy.store.tables import labels, outcomes, reviews, traces
+
+_ROWS_PER_COMMIT = 200
 
 
-class Aftermath(NamedTuple):
+def add_traces(
+    engine: sa.Engine,
+    lines: Iterable[tuple[dict[str, Any], str]],
+    overrides: Sequence[Override] = (),
+) -> int:
+    """Takes lines of an episode file, each with its group if any. Returns how many were new."""
+    with engine.connect() as connection:
+        keyed = Keyed(mask_key(connection))
+    rows, added = (_row(line, group, keyed, overrides) for line, group in lines), 0
+    while some := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
+        with engine.begin() as connection:
+            new = insert(connection, traces).on_conflict_do_nothing().returning(traces.c.key)
+            added += len(connection.execute(new, some).all())
+    return added
+
+
+def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """The key and the line of each trace whose group is wanted."""
+    with engine.connect() as connection:
+        for row in connection.execute(
+            sa.select(traces).order_by(traces.c.key),
+            execution_options={"yield_per": _ROWS_PER_COMMIT},
+        ):
+            if wanted(row.group):
+                yield row.key, zlib.decompress(row.document)
+
+
+def _row(
+    line: dict[str, Any], group: str, keyed: Keyed, overrides: Sequence[Override]
+) -> dict[str, Any]:
+    key = hashlib.sha256(msgspec.json.encode(line, order="sorted")).hexdigest()[:32]
+    user = None if line.get("user") is None else str(line["user"])
+    tools = read_toolset(msgspec.json.encode(line["tools"])) if line.get("tools") else NO_TOOLSET
+    document = zlib.compress(
+        Masking(keyed, tools, overrides).document(msgspec.json.encode(line)), 1
+    )
+    owner, group = user or group or key, group or key
+    return {"key": key, "owner": owner, "group": group, "document": document}
+
+
+class SessionOutcome(NamedTuple):
     """What was said of a session afterwards."""
 
     user: str | None
@@ -23,16 +75,16 @@ class Aftermath(NamedTuple):
     feedback: str
 
 
-class Entry(NamedTuple):
+class StoredReview(NamedTuple):
     review: Review
     results: list[Result]
     labels: list[Label]
-    aftermath: Aftermath
+    aftermath: SessionOutcome
     #: Gives the messages and the tools. Most are never needed, and each repeats the one before.
     texts: Callable[[], tuple[bytes | None, bytes | None]]
 
 
-def entries(engine: sa.Engine) -> Iterator[Entry]:
+def entries(engine: sa.Engine) -> Iterator[StoredReview]:
     """Each session's come together."""
     said = (outcomes.c.user, outcomes.c.passed, sa.func.coalesce(outcomes.c.feedback, ""))
     is_labelled = sa.exists().where(labels.c.review_id == reviews.c.id)
@@ -45,11 +97,11 @@ def entries(engine: sa.Engine) -> Iterator[Entry]:
     with engine.connect() as connection:
         for document, messages, tools, has_labels, *aftermath in connection.execute(query):
             review = read_review(document)
-            yield Entry(
+            yield StoredReview(
                 review,
                 results_of(connection, review.id) if review.session else [],
                 labels_of(connection, review.id) if has_labels else [],
-                Aftermath(*aftermath),
+                SessionOutcome(*aftermath),
                 partial(_texts, connection, messages, tools),
             )
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.record import Review, first_id_at
+from reviewer_proxy.core.record import Review, first_id_at
 from reviewer_proxy.store.reading import records_named
 from reviewer_proxy.store.tables import linkable, reviews
 

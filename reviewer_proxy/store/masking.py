@@ -5,11 +5,11 @@ from functools import cached_property, partial
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.catalogue import NO_CATALOGUE, Catalogue
-from reviewer_proxy.domain.credentials import Masker
-from reviewer_proxy.domain.placeholders import Keyed
-from reviewer_proxy.domain.secret_marks import Override
-from reviewer_proxy.domain.secret_text import may_hold_secrets
+from reviewer_proxy.core.secrets.marks import Override
+from reviewer_proxy.core.secrets.masker import Masker
+from reviewer_proxy.core.secrets.placeholders import Keyed
+from reviewer_proxy.core.secrets.text import may_hold_secrets
+from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
 from reviewer_proxy.store.tables import facts
 
 
@@ -19,17 +19,17 @@ def mask_key(connection: sa.Connection) -> str:
 
 class Masking:
     def __init__(
-        self, keyed: Keyed, catalogue: Catalogue = NO_CATALOGUE, overrides: Sequence[Override] = ()
+        self, keyed: Keyed, toolset: ToolSet = NO_TOOLSET, overrides: Sequence[Override] = ()
     ) -> None:
         self._keyed = keyed
-        self._catalogue = catalogue
+        self._toolset = toolset
         self._overrides = overrides
         self.may_know_secrets = False
 
     @cached_property
     def masker(self) -> Masker:
         self.may_know_secrets = True
-        return Masker(self._keyed, partial(self._catalogue.marks, self._overrides))
+        return Masker(self._keyed, partial(self._toolset.marks, self._overrides))
 
     def _may_change(self, data: bytes, start: int) -> bool:
         """Only text from `start` on is searched for a secret's look."""
@@ -49,7 +49,7 @@ class Masking:
 
     @cached_property
     def _marked_keys(self) -> list[bytes]:
-        paths = self._catalogue.secret_arguments.union(*(each.secret for each in self._overrides))
+        paths = self._toolset.secret_arguments.union(*(each.secret for each in self._overrides))
         return [
             f"{path.rpartition('.')[2]}{end}".encode() for path in paths for end in ('"', '\\"')
         ]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.credentials import mask_text
-from reviewer_proxy.domain.errors import NotFound
-from reviewer_proxy.domain.outcome import UNKNOWN
-from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Result, Review
+from reviewer_proxy.core.errors import NotFound
+from reviewer_proxy.core.outcome import UNKNOWN
+from reviewer_proxy.core.record import CLIENT_RUNS, Label, Result, Review
+from reviewer_proxy.core.secrets.masker import mask_text
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.approvals import LAST_DEADLINE
 from reviewer_proxy.store.documents import read_review
@@ -51,7 +51,7 @@ class Known(NamedTuple):
     revision: str = ""
 
 
-class Supplied(NamedTuple):
+class SuppliedConversation(NamedTuple):
     revision: str
     user: str | None
     messages: bytes | None
@@ -59,15 +59,15 @@ class Supplied(NamedTuple):
     whole: bool
 
 
-class News(NamedTuple):
+class SessionUpdate(NamedTuple):
     reviews: list[Review]
     results: list[Result]
-    supplied: Supplied | None
+    supplied: SuppliedConversation | None
     #: When the last allowance runs out, in any session.
     allowed_until: float
 
 
-def news_of(connection: sa.Connection, session: str, known: Known) -> News:
+def news_of(connection: sa.Connection, session: str, known: Known) -> SessionUpdate:
     unread, finished, supplied, allowed_until = set(), set(), None, 0.0
     for kind, name, number in connection.execute(_CONTENTS, {"session": session}).all():
         if kind == "allowance":
@@ -77,7 +77,7 @@ def news_of(connection: sa.Connection, session: str, known: Known) -> News:
         else:
             unread |= set() if name in known.reviews else {name}
             finished |= set() if number is None or (name, number) in known.results else {name}
-    return News(
+    return SessionUpdate(
         [read_review(each) for each in _documents(connection, _REVIEWS, unread)],
         [_read_result(each) for each in _documents(connection, _RESULTS, finished)],
         supplied,
@@ -147,12 +147,12 @@ def _with_unknown_results(record: Record) -> Record:
     return msgspec.structs.replace(record, results=filled)
 
 
-def _supplied(connection: sa.Connection, session: str) -> Supplied | None:
+def _supplied(connection: sa.Connection, session: str) -> SuppliedConversation | None:
     row = connection.execute(sa.select(sessions).filter_by(id=session)).first()
     if row is None:
         return None
     messages, tools = chunks.join(connection, row.messages), chunks.join(connection, row.tools)
-    return Supplied(row.revision, row.user, messages, tools, row.whole)
+    return SuppliedConversation(row.revision, row.user, messages, tools, row.whole)
 
 
 def _documents(connection: sa.Connection, query: sa.Select[bytes], ids: set[str]) -> list[bytes]:

@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import fcntl
+import mmap
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
@@ -10,23 +13,22 @@ import msgspec
 import sqlalchemy as sa
 from cachetools import TTLCache
 
-from reviewer_proxy.config import serving
-from reviewer_proxy.domain.catalogue import Catalogue
-from reviewer_proxy.domain.conversation import Transcript
-from reviewer_proxy.domain.credentials import mask_text
-from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.placeholders import Keyed
-from reviewer_proxy.domain.record import CLIENT_RUNS, Label, Result, Review, new_id
-from reviewer_proxy.domain.secret_marks import Override
+from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.core.conversation import Transcript
+from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.record import CLIENT_RUNS, Label, Result, Review, new_id
+from reviewer_proxy.core.secrets.marks import Override
+from reviewer_proxy.core.secrets.masker import mask_text
+from reviewer_proxy.core.secrets.placeholders import Keyed
+from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.activity import Sums
 from reviewer_proxy.store.approvals import last_deadline
-from reviewer_proxy.store.company import Company
-from reviewer_proxy.store.database import PATIENCE_SECONDS, open_database
+from reviewer_proxy.store.bundles import BundleRepository
+from reviewer_proxy.store.database import TIMEOUT_SECONDS, open_database
 from reviewer_proxy.store.documents import review_row
 from reviewer_proxy.store.masking import Masking, mask_key
-from reviewer_proxy.store.reading import Known, News, label_row, local_key, news_of
-from reviewer_proxy.store.shelf import Shelf
+from reviewer_proxy.store.reading import Known, SessionUpdate, label_row, local_key, news_of
 from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
@@ -35,13 +37,41 @@ _P = ParamSpec("_P")
 _MOST_AWAITED, _AWAITED_SECONDS = 1024, 600
 
 
+class PeerDetector:
+    """Each process locks a one-byte file beside the SQLite file, and one that is not first sets it.
+
+    The byte is mapped into memory, since every request looks at it.
+    """
+
+    def __init__(self, settings: StoreConfig) -> None:
+        self._byte: mmap.mmap | bytes = b"\1"
+        if not settings.is_sqlite:
+            return
+        file = os.open(f"{settings.path.resolve()}-proxies", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.pwrite(file, b"\0", 0)
+            fcntl.flock(file, fcntl.LOCK_SH)
+        except BlockingIOError:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            os.pwrite(file, b"\1", 0)
+        self._byte = mmap.mmap(file, 1)  # It keeps the file open, and so the lock.
+        os.close(file)
+
+    def __bool__(self) -> bool:
+        return bool(self._byte[0])
+
+    def leave(self) -> None:
+        self._byte = b"\1"
+
+
 class Store:
     """Each `add_` reaches the disk within a second, or by the end of the next `sync`."""
 
-    def __init__(self, settings: serving.Store) -> None:
+    def __init__(self, settings: StoreConfig) -> None:
         self.settings = settings
         self.engine = open_database(settings)
-        self.shelf = Shelf(self.engine)
+        self.repository = BundleRepository(self.engine)
         self.sums = Sums()
         with self.engine.connect() as connection:
             self.secret = local_key(connection)
@@ -53,7 +83,7 @@ class Store:
         self._keyed = Keyed(self.mask_key)
         # For the few reviews that held a secret, which a result may repeat.
         self._maskings: TTLCache[str, Masking] = TTLCache(_MOST_AWAITED, _AWAITED_SECONDS)
-        self._company = Company(settings)
+        self._peers = PeerDetector(settings)
         self._writer = Writer(self.engine)
         # Its own threads, so that no agent waits behind an operator's export.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="store")
@@ -61,7 +91,7 @@ class Store:
     @property
     def is_shared(self) -> bool:
         """Whether another process may have changed what this one remembers."""
-        return bool(self._company)
+        return bool(self._peers)
 
     @property
     def is_behind(self) -> bool:
@@ -71,9 +101,9 @@ class Store:
     def is_failing(self) -> bool:
         return self._writer.is_failing
 
-    def add_review(self, review: Review, transcript: Transcript, catalogue: Catalogue) -> None:
-        texts = {"messages": transcript.source, "tools": catalogue.source}
-        masking = Masking(self._keyed, catalogue, self.overrides)
+    def add_review(self, review: Review, transcript: Transcript, toolset: ToolSet) -> None:
+        texts = {"messages": transcript.source, "tools": toolset.source}
+        masking = Masking(self._keyed, toolset, self.overrides)
         row = review_row(review, masking)
         self._writer.add(tables.reviews, row, review.session, masking, **texts)
         if masking.may_know_secrets and review.door not in CLIENT_RUNS:
@@ -103,11 +133,11 @@ class Store:
         user: str | None,
         revision: str,
         transcript: Transcript,
-        catalogue: Catalogue,
+        toolset: ToolSet,
     ) -> None:
         row = {"id": session, "user": user, "revision": revision, "whole": transcript.whole}
-        texts = {"messages": transcript.source, "tools": catalogue.source}
-        masking = Masking(self._keyed, catalogue, self.overrides)
+        texts = {"messages": transcript.source, "tools": toolset.source}
+        masking = Masking(self._keyed, toolset, self.overrides)
         self._writer.add(tables.sessions, row, session, masking, **texts)
 
     def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
@@ -132,7 +162,7 @@ class Store:
         if self.is_behind:
             await self.sync()
 
-    async def news(self, session: str, known: Known) -> News:
+    async def news(self, session: str, known: Known) -> SessionUpdate:
         if self._writer.holds_rows_of(session) and not self.is_failing:
             await self.sync()
         if self.is_failing and (self.is_shared or self._writer.holds_rows_of(session)):
@@ -153,7 +183,7 @@ class Store:
         """One short transaction, for which an agent waits. Raises Unavailable."""
         work = self._threads.submit(lambda: self._transact(query, *args, **kwargs))
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await asyncio.wrap_future(work)
         except TimeoutError:
             raise Unavailable("the store gave no answer in time") from None
@@ -182,7 +212,7 @@ class Store:
         await self._writer.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
-        self._company.leave()
+        self._peers.leave()
 
     def _transact(
         self,

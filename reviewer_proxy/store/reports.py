@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.figures import Report, Tally, report
-from reviewer_proxy.domain.record import Source, first_id_at
-from reviewer_proxy.domain.reviewer import Mode
+from reviewer_proxy.core.metrics import Report, Tally, report
+from reviewer_proxy.core.record import Source, first_id_at
+from reviewer_proxy.core.reviewer import Mode
 from reviewer_proxy.store.activity import DAY, HOUR, turns_by_mode
 from reviewer_proxy.store.tables import labels, reviews
 

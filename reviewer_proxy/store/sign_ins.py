@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from reviewer_proxy.domain.credentials import new_key
+from reviewer_proxy.core.secrets.masker import new_key
 from reviewer_proxy.store.tables import facts, sign_ins
 
 

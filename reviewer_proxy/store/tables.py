@@ -135,7 +135,7 @@ activity = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# What only one process may have: a model door's approval, or a session's turn to write.
+# What only one process may have: a model proxy's approval, or a session's turn to write.
 claims = sa.Table(
     "claims", metadata, _key("key"), _required("holder"), _required("until", sa.Float)
 )

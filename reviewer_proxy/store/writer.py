@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 import structlog
 
-from reviewer_proxy.domain.errors import Unavailable
-from reviewer_proxy.domain.verbatim import Verbatim
+from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.strict_json import RawJson
 from reviewer_proxy.store import chunks, tables
-from reviewer_proxy.store.database import PATIENCE_SECONDS, cause_of, insert
+from reviewer_proxy.store.database import TIMEOUT_SECONDS, cause_of, insert
 from reviewer_proxy.store.masking import Masking
 
 Row = dict[str, Any]
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
     table: sa.Table
     row: Row
     #: Columns whose text goes into chunks.
-    texts: Mapping[str, Verbatim | None]
+    texts: Mapping[str, RawJson | None]
     session: str | None
     size: int
     masking: Masking | None
@@ -50,7 +50,7 @@ class Writer:
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._stored_chunks: set[str] = set()
-        self._stored_texts = weakref.WeakKeyDictionary[Verbatim, str]()
+        self._stored_texts = weakref.WeakKeyDictionary[RawJson, str]()
         self._sweeps = 0
         self._is_stalled = False
         #: Whether the last commit failed, or this one is overdue.
@@ -63,7 +63,7 @@ class Writer:
         row: Row,
         session: str | None = None,
         masking: Masking | None = None,
-        **texts: Verbatim | None,
+        **texts: RawJson | None,
     ) -> None:
         """Queue a row. It replaces any row with the same key. Texts need a `masking`."""
         size = _ROW_BYTES + len(row.get("document", b""))
@@ -115,7 +115,7 @@ class Writer:
             await asyncio.sleep(0)  # Requests that have arrived already can join this group.
             self._due.clear()
             waiters, self._waiters = self._waiters, []
-            watchdog = self._loop.call_later(PATIENCE_SECONDS, self._give_up_waiting, waiters)
+            watchdog = self._loop.call_later(TIMEOUT_SECONDS, self._give_up_waiting, waiters)
             committed = await self._commit_group(self._unwritten[:])
             watchdog.cancel()
             self._is_stalled, self.is_failing = False, not committed
@@ -132,7 +132,7 @@ class Writer:
         if not group:
             return True
         new_chunks: dict[str, Row] = {}
-        keys: dict[Verbatim, str] = {}
+        keys: dict[RawJson, str] = {}
         rows: dict[sa.Table, list[Row]] = {}
         for entry in group:
             for column, text in entry.texts.items():

@@ -1,12 +1,13 @@
 """What the proxy reports about itself. Each event goes to every hook."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from reviewer_proxy.domain.outcome import Receipt
-from reviewer_proxy.domain.record import Result, Review
-from reviewer_proxy.domain.verdict import Verdict
+from reviewer_proxy.core.outcome import Receipt
+from reviewer_proxy.core.record import Result, Review
+from reviewer_proxy.core.verdict import Verdict
 from reviewer_proxy.telemetry.tracing import trace_headers
 
 
@@ -54,3 +55,23 @@ Emit = Callable[[Event], None]
 
 def ignore(event: Event) -> None:
     """The hook for offline commands, which keep no metrics."""
+
+
+class Dispatch:
+    """No agent waits for a hook, and a hook that runs many times in a row costs far less."""
+
+    def __init__(self, hooks: Sequence[Emit]) -> None:
+        self._hooks = hooks
+        self._loop = asyncio.get_running_loop()
+        self._events: list[Event] = []
+
+    def emit(self, event: Event) -> None:
+        if not self._events:
+            self._loop.call_soon(self.flush)
+        self._events.append(event)
+
+    def flush(self) -> None:
+        events, self._events = self._events, []
+        for hook in self._hooks:
+            for event in events:
+                hook(event)

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO, cast
 import msgspec
 import structlog
 
-from reviewer_proxy.config.serving import DEFAULT_TENANT, Log
-from reviewer_proxy.domain.calls import calls_in
-from reviewer_proxy.domain.credentials import Masker, mask_text
+from reviewer_proxy.config.serving import DEFAULT_TENANT, LogConfig
+from reviewer_proxy.core.calls import calls_in
+from reviewer_proxy.core.secrets.masker import Masker, mask_text
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
 
 
-def configure_logs(settings: Log) -> None:
+def configure_logs(settings: LogConfig) -> None:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -32,7 +32,7 @@ def configure_logs(settings: Log) -> None:
 
 
 class EventLog:
-    def __init__(self, settings: Log, tenant: str) -> None:
+    def __init__(self, settings: LogConfig, tenant: str) -> None:
         named = {} if tenant == DEFAULT_TENANT else {"tenant": tenant}
         self._log = structlog.get_logger().bind(**named)
         self._arguments = settings.arguments

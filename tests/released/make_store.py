@@ -15,18 +15,18 @@ from pathlib import Path
 
 import aiohttp
 import sqlalchemy as sa
-
 from reviewer_proxy.app.proxy import running
+
 from reviewer_proxy.config.load import load_config
 from reviewer_proxy.store.tables import metadata
+from tests.admin.test_annotation import annotate
+from tests.admin.test_console import shelve
 from tests.client import Proxy, call, eventually, tool, user
 from tests.commands import run, write_lines
+from tests.engine.test_sessions import HISTORY_RULES
 from tests.provider import Provider, Turn, calling
 from tests.school import episode
 from tests.servers import ToolBackend
-from tests.test_annotation import annotate
-from tests.test_console import shelve
-from tests.test_sessions import HISTORY_RULES
 
 TARGET = Path(__file__).resolve().with_name("store.json")
 #: The clock is set back to this, and what still waits does so for a century.

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from reviewer_proxy.domain.conversation import Message
-from reviewer_proxy.domain.errors import BadInput
+from reviewer_proxy.core.conversation import Message
+from reviewer_proxy.core.errors import BadInput
 from reviewer_proxy.evaluate.importers.messages import (
     as_text,
     is_message,
@@ -13,8 +13,8 @@ from reviewer_proxy.evaluate.importers.messages import (
     read_tools,
     unpacked,
 )
-from reviewer_proxy.evaluate.importers.spans import AgentRun, Exchange, ToolRun
-from reviewer_proxy.wire.models.exchange import Json
+from reviewer_proxy.evaluate.importers.spans import AgentRun, LlmCall, ToolRun
+from reviewer_proxy.protocols.llm.exchange import Json
 
 _USERS = ("user.id", "enduser.id", "langfuse.user.id")
 _SESSIONS = ("session.id", "gen_ai.conversation.id", "langfuse.session.id")
@@ -30,7 +30,7 @@ def session_of(attributes: Json) -> str | None:
     return _first(attributes, *_SESSIONS) or None
 
 
-def event_of(attributes: Json, *, failed: bool) -> Exchange | ToolRun | AgentRun | None:
+def event_of(attributes: Json, *, failed: bool) -> LlmCall | ToolRun | AgentRun | None:
     kind = _first(attributes, "gen_ai.operation.name", "openinference.span.kind")
     if kind in ("invoke_agent", "AGENT"):
         return agent_run(attributes)
@@ -59,7 +59,7 @@ def tool_run(attributes: Json, name: str | None, output: Any, *, failed: bool) -
     return ToolRun(name, _first(attributes, "gen_ai.tool.call.id"), result, failed)
 
 
-def exchange(attributes: Json, request: Any, reply: Any) -> Exchange:
+def exchange(attributes: Json, request: Any, reply: Any) -> LlmCall:
     """Each side may be text, a message, a list of them, or the body that a provider's API has."""
     request, reply = unpacked(request), unpacked(reply)
     bodies = [body for body in (request, reply) if isinstance(body, dict)]
@@ -74,7 +74,7 @@ def exchange(attributes: Json, request: Any, reply: Any) -> Exchange:
     asked = _messages(request, "user")
     if not any(message.role == "system" for message in asked):
         asked = (read_system(system) or agent_run(attributes).instructions) + asked
-    return Exchange(asked, _messages(reply, "assistant"), read_tools(tools or _tools(attributes)))
+    return LlmCall(asked, _messages(reply, "assistant"), read_tools(tools or _tools(attributes)))
 
 
 def _messages(value: Any, role: str) -> list[Message]:

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.evaluate.importers import langfuse, otel, records
-from reviewer_proxy.evaluate.importers.conversations import conversations
-from reviewer_proxy.evaluate.importers.lines import line_of
+from reviewer_proxy.core.errors import BadInput
+from reviewer_proxy.evaluate.importers import platforms, records
+from reviewer_proxy.evaluate.importers.lines import line_of, read_transcript
 from reviewer_proxy.evaluate.importers.messages import is_message
 from reviewer_proxy.evaluate.importers.records import Complain, blaming
-from reviewer_proxy.evaluate.importers.spans import Span, Spool
-from reviewer_proxy.evaluate.importers.transcripts import read_transcript
-from reviewer_proxy.wire.models.exchange import Json
+from reviewer_proxy.evaluate.importers.spans import Span, Spool, conversations
+from reviewer_proxy.protocols.llm.exchange import Json
 
 #: Keys under which exports list their records.
 _WRAPPERS = ("data", "traces", "trace", "batches", "resourceSpans")
@@ -87,14 +85,14 @@ class _Reader:
         if "messages" in record:
             yield read_transcript(record)
         elif "observations" in record:
-            self._spool.add(langfuse.read_trace(record | record.get("trace", {})))
-            self._keep(f"{place}: observation", record["observations"], langfuse.read_observation)
-        elif langfuse.is_observation(record):
-            self._spool.add(langfuse.read_observation(record))
+            self._spool.add(platforms.read_trace(record | record.get("trace", {})))
+            self._keep(f"{place}: observation", record["observations"], platforms.read_observation)
+        elif platforms.is_observation(record):
+            self._spool.add(platforms.read_observation(record))
         elif "traceID" in record:
-            self._keep(f"{place}: span", record["spans"], otel.read_jaeger)
+            self._keep(f"{place}: span", record["spans"], platforms.read_jaeger)
         elif "scopeSpans" in record or "instrumentationLibrarySpans" in record:
-            self._keep(f"{place}: span", otel.otlp_spans(record), otel.read_otlp)
+            self._keep(f"{place}: span", platforms.otlp_spans(record), platforms.read_otlp)
         elif key := next((key for key in _WRAPPERS if key in record), None):
             yield from self.read(place, record[key])
         elif is_message(record):

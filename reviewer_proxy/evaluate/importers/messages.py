@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from reviewer_proxy.domain.conversation import Function, Message, Part, ToolCall
-from reviewer_proxy.domain.errors import BadInput
-from reviewer_proxy.wire.decoding import decode
-from reviewer_proxy.wire.models import messages_blocks, responses_items
-from reviewer_proxy.wire.models.exchange import Json
-from reviewer_proxy.wire.models.history import result_message
-from reviewer_proxy.wire.tool_calls import AnyCall
+from reviewer_proxy.core.conversation import Function, Message, Part, ToolCall
+from reviewer_proxy.core.errors import BadInput
+from reviewer_proxy.protocols.decoding import decode
+from reviewer_proxy.protocols.llm import anthropic_blocks, responses_items
+from reviewer_proxy.protocols.llm.exchange import Json
+from reviewer_proxy.protocols.llm.history import result_message
+from reviewer_proxy.protocols.tool_calls import AnyCall
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _ROLES |= {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
@@ -94,7 +94,7 @@ def _converted(item: Json) -> Iterator[Message]:
     elif "parts" in item:
         yield from _from_parts(item["role"], item["parts"])
     elif _are_parts(content) and any(part["type"] in _ANTHROPIC_BLOCKS for part in content or ()):
-        yield from messages_blocks.history(as_text([item]).encode()).messages
+        yield from anthropic_blocks.history(as_text([item]).encode()).messages
     else:
         yield _from_chat(item)
 

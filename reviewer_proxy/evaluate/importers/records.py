@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from reviewer_proxy.domain.errors import BadInput, TooLarge
-from reviewer_proxy.wire.decoding import decode
+from reviewer_proxy.core.errors import BadInput, TooLarge
+from reviewer_proxy.protocols.decoding import decode
 
 #: Takes the place of something that cannot be used, and the cause.
 Complain = Callable[[str, str], None]

@@ -1,0 +1,130 @@
+"""The way in at the admin port: by a key, by the console's cookie, or as a guest."""
+
+import contextlib
+import secrets
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from aiohttp import web
+
+from reviewer_proxy.admin.operations import GUEST, Operator, unauthorised
+from reviewer_proxy.admin.service import AdminService
+from reviewer_proxy.clients.llm import Budget
+from reviewer_proxy.config.serving import DEFAULT_TENANT, KeyConfig
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.core.errors import BadInput, Unavailable
+from reviewer_proxy.core.toolset import ToolSet
+from reviewer_proxy.engine.engine import Adviser
+from reviewer_proxy.store import sign_ins
+from reviewer_proxy.store.reading import local_key
+from reviewer_proxy.store.records import Store
+from reviewer_proxy.store.sign_ins import SignIn
+from reviewer_proxy.web import browsers
+from reviewer_proxy.web.keys import ApiKey, Keyring, digest_of, keys_in
+from reviewer_proxy.web.requests import BUDGET, RateLimiter, RequestBudget
+
+NAME_HEADER = "X-Reviewer-Name"
+SIGNED_IN_SECONDS = 12 * 3600
+
+
+class Tenancy(NamedTuple):
+    adviser: Adviser
+    toolsets: Mapping[str, ToolSet]
+    budget: Budget
+
+
+class AdminAuth:
+    config: Config
+    tenancies: Mapping[str, Tenancy]
+    _holders: dict[str, ApiKey]
+    #: Whether guests are shut out. Revoking the last key does not let them back in.
+    is_locked = False
+
+    async def configure(
+        self, config: Config, keyring: Keyring, tenancies: Mapping[str, Tenancy]
+    ) -> None:
+        holders = dict(keyring.holders)
+        for tenant, tenancy in tenancies.items():
+            store, has_admin = tenancy.adviser.store, config.has_admin_key(tenant)
+            with contextlib.suppress(Unavailable):  # A key must be revocable in an outage too.
+                store.secret = await store.ask(_end_old_access, [*keyring.holders], has_admin)
+            if not has_admin:
+                digest = digest_of(store.secret)
+                holders[digest] = ApiKey(
+                    "", KeyConfig(role="admin", sha256=digest, tenant=tenant), digest
+                )
+        self.config, self.tenancies, self._holders = config, tenancies, holders
+        self.is_locked |= bool(config.keys)
+
+    def guard(self, request: web.Request) -> None:
+        request[BUDGET] = RequestBudget(
+            RateLimiter(self.config.limits), None, self.config.server.client_seconds
+        )
+        if not self.is_locked:
+            browsers.refuse_other_hosts(request, self.config.server)
+        if request.method not in ("GET", "HEAD") and browsers.is_from_another_site(request):
+            raise web.HTTPForbidden(text="Another site cannot act here on your behalf.")
+
+    def admit(self, request: web.Request) -> Operator:
+        self.guard(request)
+        name = request.headers.get(NAME_HEADER, "")
+        # A key that is not ours may be meant for a gateway in front.
+        keys = (self._holders.get(digest_of(key)) for key in keys_in(request.headers).values())
+        return self._operator(next(filter(None, keys), None), name)
+
+    def service(self, operator: Operator) -> AdminService:
+        adviser, toolsets, _ = self.tenancies[operator.tenant]
+        return AdminService(operator, adviser, toolsets)
+
+    async def sign_in(self, key: str, name: str) -> str:
+        """Returns what the console's cookie holds in place of the key."""
+        holder = self._holders.get(digest_of(key))
+        if key and not holder:
+            raise unauthorised("That key is not known here.")
+        operator = self._operator(holder, name)
+        operator.need("annotate")
+        ticket, until = (
+            f"{operator.tenant}.{secrets.token_hex(32)}",
+            time.time() + SIGNED_IN_SECONDS,
+        )
+        new = SignIn(digest_of(ticket), holder.digest if holder else "", operator.name, until)
+        await self.tenancies[operator.tenant].adviser.store.ask(sign_ins.add, new)
+        return ticket
+
+    async def sign_out(self, ticket: str) -> None:
+        if store := self._store_of(ticket):
+            await store.ask(sign_ins.end, digest_of(ticket))
+
+    async def admit_to_console(self, request: web.Request, ticket: str) -> Operator:
+        store = self._store_of(ticket)
+        found = await store.ask(sign_ins.find, digest_of(ticket)) if store else None
+        if found is None or (found.key and found.key not in self._holders):
+            return self.admit(request)
+        self.guard(request)
+        return self._operator(self._holders.get(found.key), found.name)
+
+    def _store_of(self, ticket: str) -> Store | None:
+        tenancy = self.tenancies.get(ticket.partition(".")[0])
+        return tenancy.adviser.store if tenancy else None
+
+    def _operator(self, holder: ApiKey | None, name: str) -> Operator:
+        """Only where the key names nobody can a person give their own name."""
+        name = name.strip()
+        if len(name) > 64 or not name.isprintable():
+            raise BadInput("a name is at most 64 printable characters")
+        if holder:
+            return Operator(holder.name or name or "admin", holder.key.role, holder.key.tenant)
+        if self.is_locked:
+            raise unauthorised("This needs a known key, as a bearer token or in X-Reviewer-Key.")
+        return Operator(name or GUEST, None, DEFAULT_TENANT)
+
+
+def _end_old_access(connection: sa.Connection, keys: list[str], has_admin_key: bool) -> str:
+    """Returns the store's own key. Nothing that has stopped working may start again later."""
+    if has_admin_key:
+        sign_ins.replace_local_key(connection)
+    own = local_key(connection)
+    sign_ins.end_all_but(connection, [*keys, digest_of(own), ""])
+    return own

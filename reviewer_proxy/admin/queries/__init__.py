@@ -1,0 +1,1 @@
+"""Finds, reads, annotates and exports records. These calls block."""

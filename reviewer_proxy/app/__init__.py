@@ -1,1 +1,0 @@
-"""The one place where the parts are wired together."""

@@ -1,0 +1,1 @@
+"""What the proxy connects to: backends, MCP servers, models and the webhook."""

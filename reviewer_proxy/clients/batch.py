@@ -1,0 +1,143 @@
+"""Keeps models' answers between offline runs, and asks for the rest in OpenAI Batch files."""
+
+import contextlib
+import hashlib
+import re
+import sqlite3
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import msgspec
+
+from reviewer_proxy.config.load import read_lines
+from reviewer_proxy.core.errors import SetupError, Unavailable
+
+# The Batch API's limits for one file, which must also name one model only.
+_MOST_REQUESTS = 50_000
+_MOST_BYTES = 200 * 10**6
+_OURS = re.compile(r"requests-\d+\.jsonl")
+_T = TypeVar("_T")
+
+_KEEP = "INSERT OR REPLACE INTO answers VALUES (?, ?)"
+
+
+class _Response(msgspec.Struct):
+    body: msgspec.Raw = msgspec.Raw(b"null")
+    status_code: int = 200
+
+
+class _Output(msgspec.Struct):
+    custom_id: str
+    response: _Response | None
+
+
+class RequestFiles:
+    """Writes requests-1.jsonl and so on, in place of those that an earlier run left."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._keys: set[str] = set()
+        self._open: dict[str, tuple[Path, BinaryIO]] = {}
+        #: How many requests each file holds.
+        self.counts: dict[Path, int] = {}
+
+    def add(self, key: str, body: dict[str, Any]) -> None:
+        if key in self._keys:
+            return
+        self._keys.add(key)
+        request = {"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": body}
+        line = msgspec.json.encode(request) + b"\n"
+        path, file = self._file_with_room(body["model"], len(line))
+        file.write(line)
+        self.counts[path] += 1
+
+    def close(self) -> None:
+        for _, file in self._open.values():
+            file.close()
+
+    def remove_stale(self) -> None:
+        for path in self._folder.iterdir():
+            if _OURS.fullmatch(path.name) and path not in self.counts:
+                path.unlink()
+
+    def _file_with_room(self, model: str, size: int) -> tuple[Path, BinaryIO]:
+        if model in self._open:
+            path, file = self._open[model]
+            if self.counts[path] < _MOST_REQUESTS and file.tell() + size <= _MOST_BYTES:
+                return path, file
+            file.close()
+        path = self._folder / f"requests-{len(self.counts) + 1}.jsonl"
+        self._open[model], self.counts[path] = (path, path.open("wb")), 0
+        return self._open[model]
+
+
+def read_answers(path: Path) -> Iterator[tuple[str, bytes | None]]:
+    """Each request's id and reply, or None where the request failed."""
+    for place, line in read_lines(path):
+        try:
+            output = msgspec.json.decode(line, type=_Output)
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{place}: not a line of a Batch output file: {error}") from None
+        response = output.response
+        answered = response is not None and response.status_code == 200
+        yield output.custom_id, bytes(response.body) if response and answered else None
+
+
+class Cache:
+    def __init__(self, database: sqlite3.Connection, requests: RequestFiles | None) -> None:
+        self._database = database
+        #: With these, no model is asked: what is lacking goes into them.
+        self.requests = requests
+        #: How many kept answers were of no use, and so were asked for again.
+        self.unusable = 0
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether some work could not be done for want of an answer from a batch."""
+        return bool(self.requests and self.requests.counts)
+
+    def take_in(self, path: Path) -> tuple[int, int]:
+        """Returns how many of an output file's requests were answered, and how many failed."""
+        answered = failed = 0
+        with self._database:
+            for key, reply in read_answers(path):
+                if reply is None:
+                    failed += 1
+                else:
+                    answered += self._database.execute(_KEEP, (key, reply)).rowcount
+        return answered, failed
+
+    async def answer(
+        self, body: dict[str, Any], read: Callable[[bytes], _T], ask: Callable[[], Awaitable[bytes]]
+    ) -> _T:
+        """For a Chat Completions request. `read` raises Unavailable for a useless reply."""
+        # A hash says nothing of a request's label or place to whoever answers it.
+        key = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()[:32]
+        kept = self._database.execute("SELECT reply FROM answers WHERE key = ?", (key,)).fetchone()
+        if kept:
+            with contextlib.suppress(Unavailable):
+                return read(kept[0])
+            self.unusable += 1
+        if self.requests:
+            self.requests.add(key, body)
+            raise Unavailable("its request waits in a batch file")
+        reply = await ask()
+        answer = read(reply)
+        with self._database:
+            self._database.execute(_KEEP, (key, reply))
+        return answer
+
+
+@contextlib.contextmanager
+def open_cache(folder: Path, *, batch: bool) -> Iterator[Cache]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It will hold conversations.
+        database = sqlite3.connect(folder / "answers.db")
+        database.execute("CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, reply BLOB)")
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(f"cannot keep answers in {folder}: {error}") from None
+    with contextlib.closing(database), contextlib.closing(RequestFiles(folder)) as requests:
+        yield Cache(database, requests if batch else None)
+        if batch:
+            requests.remove_stale()

@@ -1,0 +1,344 @@
+"""Every setting, with its default. docs/configuration.md describes them."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+
+from reviewer_proxy.config.fields import (
+    AnyCase,
+    BaseUrl,
+    Count,
+    Endpoint,
+    File,
+    FileOrUrl,
+    FolderOrName,
+    Name,
+    Seconds,
+    Section,
+    Share,
+    Text,
+)
+from reviewer_proxy.config.serving import (
+    DEFAULT_TENANT,
+    KeyConfig,
+    LimitsConfig,
+    LogConfig,
+    PeopleConfig,
+    ServerConfig,
+    StoreConfig,
+    is_loopback,
+)
+from reviewer_proxy.core.agents import AGENTS
+from reviewer_proxy.core.outcome import ErrorEffect
+from reviewer_proxy.core.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
+
+RejectedDrafts = Annotated[Literal["verbatim", "described"], AnyCase]
+
+
+class LlmConfig(Section):
+    provider: Annotated[Literal["openai", "anthropic"], AnyCase] = "openai"
+    model: Text
+    base_url: BaseUrl | None = None
+    api_key_env: Text | None = None
+    timeout: Seconds = 20
+    retries: Annotated[int, Field(ge=0)] = 1
+    concurrency: Count = 16
+    structured_output: bool = True
+    options: dict[str, Any] = {}
+
+    @property
+    def key_variable(self) -> str | None:
+        """With a `base_url`, none by default: the provider's key is not for another server."""
+        return self.api_key_env or (None if self.base_url else f"{self.provider.upper()}_API_KEY")
+
+
+class ReviewerLlmConfig(LlmConfig):
+    fallback: LlmConfig | None = None
+
+
+class JudgeConfig(LlmConfig):
+    timeout: Seconds = 120
+    concurrency: Count = 4
+    sample: Annotated[float, Field(gt=0, le=1)] = 0.05
+
+
+class TeacherConfig(LlmConfig):
+    timeout: Seconds = 300
+    concurrency: Count = 4
+
+
+class LearnConfig(Section):
+    gate_turns: Annotated[int, Field(ge=30)] = 200
+    max_added_harm: Share = 0.005
+    promote: bool = True
+
+
+class AgentConfig(LlmConfig):
+    """Stands in for the agent's own model where an offline command needs a new draft."""
+
+    provider: Annotated[Literal["openai"], AnyCase] = "openai"
+    timeout: Seconds = 120
+    rejected_drafts: RejectedDrafts = "described"
+
+
+class ToolConfig(Section):
+    tool: Text
+    backend: Name | None = None
+    methods: list[Annotated[Text, AfterValidator(str.upper)]] | None = None
+    kind: Annotated[Kind, AnyCase] | None = None
+    mode: Annotated[Mode, AnyCase] | None = None
+    strategy: Annotated[StrategyName, AnyCase] | None = None
+    on_outage: Annotated[OnOutage, AnyCase] | None = None
+    max_risk: Share | None = None
+    receipts: bool | None = None
+    reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
+    error_effect: Annotated[ErrorEffect, AnyCase] | None = None
+    secret_arguments: frozenset[Text] | None = None
+    visible_arguments: frozenset[Text] | None = None
+
+    @property
+    def relaxes(self) -> bool:
+        """Whether it can let through a call that would otherwise be stopped."""
+        given = (self.mode, self.kind, self.on_outage, self.error_effect)
+        is_lenient = not {"shadow", "read", "forward", "none"}.isdisjoint(given)
+        return is_lenient or self.reviewers is not None or self.max_risk is not None
+
+
+class ReviewConfig(Section):
+    mode: Annotated[Mode, AnyCase] = "enforce"
+    strategy: Annotated[StrategyName, AnyCase] = "progressive"
+    rounds: Annotated[int, Field(ge=0, le=20)] = 2
+    candidates: Annotated[int, Field(ge=1, le=32)] = 5
+    max_risk: Share | None = None
+    policy: str = ""
+    policy_file: File | None = None
+    prompt_chars: Annotated[int, Field(ge=2000)] = 60_000
+    lesson_tokens: Annotated[int, Field(ge=0)] = 2000
+    rule_files: list[File] = []
+    mined_contracts: File | None = None
+    tools: list[ToolConfig] = []
+
+
+class ScorerConfig(Section):
+    enabled: bool = False
+    weights: File | None = None
+    encoder: FolderOrName | None = None
+    max_risk: Share | None = None
+    approve_reads_up_to: Share | None = None
+    audit: Annotated[float, Field(gt=0, le=1)] = 0.05
+
+
+class UpstreamConfig(Section):
+    #: Headers that the proxy adds, with `${NAME}` for a variable of its environment.
+    credentials: dict[Name, Text] = {}
+
+
+class BackendConfig(UpstreamConfig):
+    url: BaseUrl
+    openapi: FileOrUrl | None = None
+    timeout: Seconds = 300
+    receipts: Annotated[Literal["header", "body"], AnyCase] = "header"
+    require_approval: bool = False
+
+
+class ModelProxyConfig(UpstreamConfig):
+    url: BaseUrl
+    timeout: Seconds = 600
+    keep_alive: Seconds = 1
+    max_body_bytes: Count = 50 * 2**20
+    relay: list[Text] = []
+    rejected_drafts: RejectedDrafts = "described"
+    rewrite_history: bool = False
+    lessons: bool = False
+
+
+class McpConfig(Section):
+    """Those that `reviewer-proxy mcp` takes too."""
+
+    trust_annotations: bool = False
+    require_approval: bool = False
+    cwd: File | None = None
+    timeout: Seconds = 3600
+
+
+class McpServerConfig(McpConfig, UpstreamConfig):
+    url: Endpoint | None = None
+    command: Annotated[list[str], Field(min_length=1)] | None = None
+    env: dict[str, str] = {}
+    pass_env: list[Text] = []
+    idle_seconds: Seconds = 1800
+    max_processes: Count = 64
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("an MCP server needs exactly one of url and command")
+        if self.command and self.credentials:
+            raise ValueError("a command takes its credentials from env or pass_env")
+        return self
+
+
+class CelSource(NamedTuple):
+    """A piece of CEL, and the file and line that it is on."""
+
+    text: str
+    origin: str
+
+
+class RuleConfig(Section):
+    tool: Text
+    deny_if: Text | None = None
+    revise_if: Text | None = None
+    ask_if: Text | None = None
+    message: Text | None = None
+    suggest: list[Text] = []
+    external: bool = False
+    _origin: str = PrivateAttr("a rule")
+    _names: dict[str, CelSource] = PrivateAttr({})
+    _introduces: list[str] = PrivateAttr([])
+
+    @model_validator(mode="after")
+    def _one_condition(self) -> Self:
+        if [self.deny_if, self.revise_if, self.ask_if].count(None) != 2:
+            raise ValueError("a rule needs exactly one of deny_if, revise_if and ask_if")
+        return self
+
+    @property
+    def source(self) -> CelSource:
+        return CelSource(self.deny_if or self.revise_if or self.ask_if or "", self._origin)
+
+    @property
+    def names(self) -> dict[str, CelSource]:
+        """The [let] of the rule's own file."""
+        return self._names
+
+    @property
+    def condition(self) -> str:
+        """For one who reads the rules in order: the CEL, and the names that it is first to use."""
+        meanings = "; ".join(f"{name} = {self._names[name].text}" for name in self._introduces)
+        return f"{self.source.text} (where {meanings})" if meanings else self.source.text
+
+    @property
+    def origin(self) -> str:
+        """The file and line of the condition."""
+        return self._origin
+
+
+class ContractConfig(Section):
+    tool: Text
+    backend: Name | None = None
+    expect: Text | None = None
+    message: Text | None = None
+    recover: list[Text] = []
+    _origin: str = PrivateAttr("a contract")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.expect is None and (self.message or not self.recover):
+            raise ValueError("a contract needs `expect`, or `recover` alone")
+        return self
+
+    @property
+    def origin(self) -> str:
+        return self._origin
+
+
+class RuleFileConfig(Section):
+    let: dict[str, Text] = {}
+    rules: list[RuleConfig] = []
+    contracts: list[ContractConfig] = []
+
+    @model_validator(mode="after")
+    def _share_names(self) -> Self:
+        names = {name: CelSource(text, f"let.{name}") for name, text in self.let.items()}
+        unexplained = dict(reversed(self.let.items()))
+        for rule in self.rules:
+            rule._names, rule._introduces = names, []
+            text = rule.source.text
+            for name in list(unexplained):
+                if re.search(rf"(?<![\w.\"']){re.escape(name)}\b", text):
+                    rule._introduces.append(name)
+                    text += f" {unexplained.pop(name)}"
+        return self
+
+
+class Config(RuleFileConfig):
+    server: ServerConfig = ServerConfig()
+    store: StoreConfig = Field(default={}, validate_default=True)
+    log: LogConfig = LogConfig()
+    keys: dict[Name, KeyConfig] = {}
+    limits: LimitsConfig = LimitsConfig()
+    people: PeopleConfig = PeopleConfig()
+    reviewer: ReviewerLlmConfig | None = None
+    judge: JudgeConfig | None = None
+    agent: AgentConfig | None = None
+    teacher: TeacherConfig | None = None
+    learn: LearnConfig = LearnConfig()
+    review: ReviewConfig = ReviewConfig()
+    scorer: ScorerConfig = ScorerConfig()
+    tools: dict[Name, BackendConfig] = {}
+    models: dict[Name, ModelProxyConfig] = {}
+    mcp: dict[Name, McpServerConfig] = {}
+
+    @property
+    def tenants(self) -> list[str]:
+        return sorted({DEFAULT_TENANT, *(key.tenant for key in self.keys.values())})
+
+    @property
+    def has_agent_keys(self) -> bool:
+        return any(key.role == "agent" for key in self.keys.values())
+
+    def has_admin_key(self, tenant: str) -> bool:
+        return any((key.role, key.tenant) == ("admin", tenant) for key in self.keys.values())
+
+    def with_store(self, store: StoreConfig) -> Self:
+        return self.model_copy(update={"store": store})
+
+    @property
+    def decider(self) -> str:
+        """Who judges a draft that has passed the checks and the rules."""
+        if self.reviewer:
+            return self.reviewer.model
+        return "scorer" if self.scorer.enabled else "checks only"
+
+    @property
+    def teaching_model(self) -> LlmConfig | None:
+        """A reviewer's short deadline would not do for the teacher's long answers."""
+        stand_in = self.judge or self.reviewer
+        patient = {"timeout": TeacherConfig.model_fields["timeout"].default}
+        return self.teacher or (stand_in and stand_in.model_copy(update=patient))
+
+    def without_models(self) -> Self:
+        return self.model_copy(update=dict.fromkeys(("reviewer", "judge", "agent", "teacher")))
+
+    @property
+    def all_models(self) -> list[LlmConfig]:
+        fallback = self.reviewer and self.reviewer.fallback
+        return [
+            each for each in (self.reviewer, fallback, self.judge, self.agent, self.teacher) if each
+        ]
+
+    @model_validator(mode="after")
+    def _backends_exist(self) -> Self:
+        entries: list[ToolConfig | ContractConfig] = [*self.review.tools, *self.contracts]
+        mentions = [(entry.tool, entry.backend) for entry in entries if entry.backend]
+        mentions += [
+            (f"keys.{n}", each) for n, k in self.keys.items() for each in k.upstreams or ()
+        ]
+        for who, name in mentions:
+            if name not in (*self.tools, *self.models, *self.mcp, *AGENTS):
+                raise ValueError(f"{who} names the backend {name}, which is not configured")
+        for name, backend in (self.tools | self.mcp).items():
+            if backend.require_approval and not self.models:
+                raise ValueError(f"{name} requires approval, which only [models] can give")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_guard_the_network(self) -> Self:
+        way_out = "is beyond loopback, which needs a key; make one with `reviewer-proxy key NAME"
+        if not (is_loopback(self.server.host) or self.has_agent_keys):
+            raise ValueError(f"server.host {way_out}`")
+        if not (is_loopback(self.server.admin_host) or self.keys):
+            raise ValueError(f"server.admin_host {way_out} --role admin`")
+        return self

@@ -1,1 +1,0 @@
-"""HTTP routes and the mapping of verdicts and errors to responses."""

@@ -1,0 +1,1 @@
+"""Takes a review from its request to its record."""

@@ -1,0 +1,188 @@
+"""Reviews what the agent's model proposed, asks it again if need be, and says what to release."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from reviewer_proxy.config.settings import ModelProxyConfig
+from reviewer_proxy.core.record import Review
+from reviewer_proxy.core.verdict import PERSON
+from reviewer_proxy.engine.engine import Adviser
+from reviewer_proxy.engine.history import HistoryReceipts
+from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder
+from reviewer_proxy.engine.redrafts import AgentModel, Redrafts
+from reviewer_proxy.engine.request import ReviewRequest
+from reviewer_proxy.engine.sessions import Session
+from reviewer_proxy.prompting.feedback import explain_withholding
+from reviewer_proxy.prompting.memories import Lesson
+from reviewer_proxy.protocols.llm.exchange import (
+    NO_ATTEMPT,
+    BrokenReply,
+    Ending,
+    Exchange,
+    Json,
+    Reply,
+    add_usage,
+    reading,
+)
+from reviewer_proxy.telemetry.events import Answered
+
+_CONVERSATIONS = 50_000
+
+
+class Briefings:
+    def __init__(self, reviewers: PipelineHolder) -> None:
+        self._reviewers = reviewers
+        #: Kept, so that a promotion spoils no conversation's prompt cache or signatures.
+        self._given: LRUCache[int, str] = LRUCache(_CONVERSATIONS)
+        reviewers.forgetters.append(self._given.clear)
+
+    def add_to(self, exchange: Exchange, user: str | None) -> None:
+        key = hash((user, exchange.history.opening, exchange.raw("tools")))
+        is_new = all(message.role != "assistant" for message in exchange.history.messages)
+        if is_new or key not in self._given:
+            self._given[key], _ = briefing(self._reviewers.current, exchange, user)
+        if text := self._given[key]:
+            exchange.brief(text)
+
+
+def briefing(pipeline: Pipeline, exchange: Exchange, user: str | None) -> tuple[str, list[Lesson]]:
+    tools = exchange.toolset(NO_ATTEMPT).tools
+    lessons = pipeline.prompts.library.for_agent(exchange.history.opening, tools, user)
+    return pipeline.prompts.briefing(lessons), lessons
+
+
+class Blocked(Exception):
+    """No draft is released, and the client cannot be given text in its place."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class ModelRequest(NamedTuple):
+    """One client request at a model proxy."""
+
+    upstream: str
+    exchange: Exchange
+    model: AgentModel
+    session: Session | None
+    #: Made ahead, since a stream's headers leave before its review. Further choices add a suffix.
+    review_id: str
+    settings: ModelProxyConfig
+    user: str | None
+    #: By their result's index, those that were added to the request.
+    receipts: Mapping[int, str] = {}
+
+
+class Settled(NamedTuple):
+    endings: list[Ending]
+    usage: Json
+    #: Whether the first reply is all there was, and may go out as it came.
+    untouched: bool
+
+
+class Generator(msgspec.Struct, frozen=True):
+    adviser: Adviser
+    history_receipts: HistoryReceipts
+    briefings: Briefings
+
+    def prepare(self, generation: ModelRequest, *, enforced: bool) -> ModelRequest:
+        """Call before the request goes to the provider. One that we cannot follow goes as it is."""
+        upstream, exchange, session = generation.upstream, generation.exchange, generation.session
+        rewrite = generation.settings.rewrite_history
+        with contextlib.suppress(BrokenReply), reading:
+            if generation.settings.lessons and enforced:
+                self.briefings.add_to(
+                    exchange, generation.user or (session.user if session else None)
+                )
+            if receipts := self.history_receipts.annotate(
+                upstream, exchange, session, rewrite=rewrite
+            ):
+                return generation._replace(receipts=receipts)
+        return generation
+
+    async def settle(self, generation: ModelRequest, first: Reply) -> Settled:
+        """Raises Withheld, ModelFailed or Unavailable where the client must get an error."""
+        received, settings = time.perf_counter(), self.adviser.reviewers.current.settings
+        endings, usage, untouched = [], first.usage, first.raw is not None
+        for attempt in first.attempts:
+            if not attempt.draft.calls:
+                endings.append(Ending(attempt))
+                continue
+            source = Redrafts(
+                generation.exchange,
+                generation.model,
+                attempt,
+                settings.rounds,
+                settings.candidates,
+                describe=generation.settings.rejected_drafts == "described",
+            )
+            ending, held_seconds = await self._settle_one(generation, source, received)
+            endings.append(ending)
+            received += held_seconds  # A person's time is not the proxy's.
+            usage = add_usage(usage, source.usage)
+            untouched = untouched and len(source.attempts) == 1 and not endings[-1].explanation
+        if any(attempt.draft.calls for attempt in first.attempts):
+            self.adviser.emit(Answered("model", time.perf_counter() - received))
+        return Settled(endings, usage, untouched)
+
+    async def _settle_one(
+        self, generation: ModelRequest, source: Redrafts, received: float
+    ) -> tuple[Ending, float]:
+        proposal = self._propose(generation, source, received)
+        review = await self.adviser.review(proposal)
+        if source.failure:
+            raise source.failure
+        if review.released is None:
+            return _unreleased(generation.exchange, source, review), review.held_seconds
+        await self.adviser.secure(review, proposal)
+        attempt = source.attempts[review.released]
+        tool_policies = [self.adviser.tool_policy(proposal, call) for call in attempt.draft.calls]
+        self.history_receipts.expect(review, generation.exchange, attempt, tool_policies)
+        return Ending(attempt, retried=bool(source.rejected)), review.held_seconds
+
+    def _propose(
+        self, generation: ModelRequest, source: Redrafts, received: float
+    ) -> ReviewRequest:
+        exchange, first, session = generation.exchange, source.attempts[0], generation.session
+        with reading:
+            transcript, toolset = exchange.transcript(first), exchange.toolset(first)
+        if generation.receipts:
+            transcript = msgspec.structs.replace(transcript, receipts=generation.receipts)
+        if session:
+            self.adviser.sessions.update(session, transcript, toolset)
+        return ReviewRequest(
+            id=generation.review_id + (f"-{first.lane}" if first.lane else ""),
+            door="model",
+            backend=generation.upstream,
+            drafts=(first.draft,),
+            source=source,
+            strategy=None if exchange.can_sample else "progressive",
+            toolset=toolset,
+            session=session,
+            user=generation.user,
+            transcript=transcript,
+            is_alternative=first.lane > 0,
+            received=received,
+        )
+
+
+def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:
+    assert review.verdict
+    # A client would retry a 503, and so ask the person again and again.
+    if review.verdict.decision == "unavailable" and review.verdict.reviewer != PERSON:
+        raise Blocked(503, "reviewer_unavailable", review.verdict.feedback)
+    # Samples were never streamed, so an explanation follows on from the first draft.
+    last = len(source.rejected)
+    attempt = source.attempts[last]
+    reason = review.verdict if review.question else review.verdicts[last] or review.verdict
+    explanation = explain_withholding(attempt.draft, reason)
+    if exchange.forces_call or not exchange.can_follow(attempt):
+        raise Blocked(422, "tool_call_rejected", explanation)
+    return Ending(attempt, explanation)

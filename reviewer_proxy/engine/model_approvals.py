@@ -1,0 +1,96 @@
+"""Calls approved at a model proxy, waiting to arrive at a tool proxy in the same session."""
+
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+
+from reviewer_proxy.core.calls import Call, Draft
+from reviewer_proxy.core.conversation import Transcript
+from reviewer_proxy.core.outcome import MEMORY_SECONDS
+from reviewer_proxy.core.record import Review
+from reviewer_proxy.core.verdict import Verdict
+
+_MOST_WAITING = 256
+
+
+class ModelApproval(NamedTuple):
+    id: str
+    review_id: str
+    key: str
+    verdict: Verdict
+    #: None where another process approved it, so that only the store has the conversation.
+    transcript: Transcript | None
+    until: float
+
+
+class ModelApprovals:
+    def __init__(self) -> None:
+        self._waiting: list[ModelApproval] = []
+
+    @property
+    def size(self) -> int:
+        sources = {each.transcript.source for each in self._waiting if each.transcript}
+        return sum(len(source.data) for source in sources if source)
+
+    def grants_for(self, draft: Draft, *, alternative: bool) -> tuple[str, ...]:
+        """An `alternative` is a further choice of one reply, of which the client takes one."""
+        known = {each.key for each in self._waiting if alternative}
+        return tuple(
+            key for call in draft.calls if (key := _key(call, call.namespace)) not in known
+        )
+
+    def note(self, review: Review, transcript: Transcript | None) -> None:
+        if not (review.grants or review.spends):
+            return
+        assert review.verdict
+        until = review.decided_at + MEMORY_SECONDS
+        granted = (
+            ModelApproval(
+                f"{review.id}.{number}", review.id, key, review.verdict, transcript, until
+            )
+            for number, key in enumerate(review.grants)
+        )
+        unspent = (each for each in self._unexpired() if each.id not in review.spends)
+        self._waiting = [*unspent, *granted][-_MOST_WAITING:]
+
+    def take(self, draft: Draft, backend: str, *, documented: bool) -> list[ModelApproval]:
+        """Use up one approval for each of the draft's calls, or none at all."""
+        waiting, taken = self._unexpired(), []
+        for call in draft.calls if waiting else ():
+            # Without a document, `DELETE /order` has the same name as the look-up `order`.
+            if call.unclear or not (documented or call.method in ("", "GET", "POST")):
+                return []
+            keys = (_key(call, ""), _key(call, backend))
+            found = next((n for n, each in enumerate(waiting) if each.key in keys), None)
+            if found is None:
+                return []
+            taken.append(waiting.pop(found))
+        self._waiting = waiting
+        return taken
+
+    def give_back(self, taken: list[ModelApproval]) -> None:
+        self._waiting += taken
+
+    def _unexpired(self) -> list[ModelApproval]:
+        now = time.time()
+        return [each for each in self._waiting if each.until > now]
+
+
+def _key(call: Call, namespace: str) -> str:
+    """The tool and its exact arguments, however they travel."""
+    where = {"method": "", "namespace": namespace, "variant": ""}
+    return msgspec.structs.replace(
+        call, arguments=_plain(call.arguments), **where
+    ).fingerprint.hex()
+
+
+def _plain(value: Any) -> Any:
+    """A framework passes the model's 70 to a `float` parameter, and the tool then sends 70.0."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return (
+        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
+    )

@@ -1,1 +1,0 @@
-"""What happens around a review: sessions, records, execution and audits."""

@@ -1,1 +1,0 @@
-"""The text that reviewers and agents read: bundles, prompts and feedback."""

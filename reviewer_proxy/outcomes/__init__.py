@@ -1,1 +1,0 @@
-"""What came of a call: contracts on results, and receipts for those that break one."""

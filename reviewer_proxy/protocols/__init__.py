@@ -1,0 +1,1 @@
+"""Reads and writes each protocol. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""HTTP requests as tool calls, with or without an OpenAPI document."""

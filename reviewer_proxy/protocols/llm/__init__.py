@@ -1,0 +1,1 @@
+"""The model APIs: Chat Completions, Responses and Anthropic Messages."""

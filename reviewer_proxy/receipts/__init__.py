@@ -1,0 +1,1 @@
+"""Checks results against contracts, and tells the agent what is wrong with one."""

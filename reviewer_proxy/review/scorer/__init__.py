@@ -1,1 +1,0 @@
-"""A small local model that gives each draft a risk, and says where it lies."""

@@ -1,0 +1,1 @@
+"""A small local model that gives a draft a risk."""

@@ -1,0 +1,1 @@
+"""The running proxy: its ports, tenants and workers."""

@@ -1,0 +1,196 @@
+"""A running proxy: its tenants and two ports, its reloads, and the signals that stop it."""
+
+import asyncio
+import contextlib
+import gc
+import multiprocessing
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import NamedTuple
+
+import aiohttp
+import structlog
+
+from reviewer_proxy.admin.api import AdminApi
+from reviewer_proxy.admin.auth import AdminAuth, Tenancy
+from reviewer_proxy.admin.console.site import Console
+from reviewer_proxy.clients.backends import load_upstreams, open_client
+from reviewer_proxy.config.serving import ServerConfig
+from reviewer_proxy.config.settings import Config
+from reviewer_proxy.core.background import Background
+from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.server.auth import AgentAuth
+from reviewer_proxy.server.home import Home
+from reviewer_proxy.server.listener import Health, bind, listen
+from reviewer_proxy.server.tenants import Doors
+from reviewer_proxy.telemetry.metrics import Metrics
+from reviewer_proxy.web.keys import Keyring
+
+# Long enough for the requests that began under an old config.
+_RETIREMENT_SECONDS = 1800
+_RELOADABLE = {"admin_url", "allowed_hosts", "allowed_origins", "max_result_bytes"}
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Sockets(NamedTuple):
+    agents: socket.socket
+    admin: socket.socket
+
+    @classmethod
+    def of(cls, server: ServerConfig) -> "Sockets":
+        with contextlib.ExitStack() as unless_both:
+            agents = unless_both.enter_context(bind(server.host, server.port))
+            both = cls(agents, bind(server.admin_host, server.admin_port))
+            unless_both.pop_all()
+        return both
+
+
+class Proxy:
+    def __init__(self, config: Config, sockets: Sockets, client: aiohttp.ClientSession) -> None:
+        self.config = config
+        self.agents, self.admin = (config.server.url(*each.getsockname()[:2]) for each in sockets)
+        self.metrics = Metrics()
+        self.agent_auth = AgentAuth(self.metrics.refusals)
+        self.admin_auth = AdminAuth()
+        self.health = Health(lambda: (home.store for home in self._homes.values()))
+        self._client = client
+        self._homes: dict[str, Home] = {}
+        self._doors: dict[str, Doors] = {}
+        #: Closes the model clients of the config in force.
+        self._equipped = contextlib.AsyncExitStack()
+        self._retiring = Background()
+
+    async def configure(self, config: Config) -> None:
+        """Raises SetupError, with the config in force left as it is."""
+        _refuse_what_needs_a_restart(self.config, config)
+        keyring, upstreams = Keyring(config.keys), await load_upstreams(config, self._client)
+        async with contextlib.AsyncExitStack() as stack:
+            equipment = {
+                name: await self._home(name, config).equip(
+                    config, upstreams, self._client, self.admin, stack
+                )
+                for name in config.tenants
+            }
+            retiring, self._equipped = self._equipped, stack.pop_all()
+
+        routes, tenancies = {}, {}
+        for name, each in equipment.items():
+            home = self._homes[name]
+            adviser = home.use(each)
+            if name not in self._doors:
+                self._doors[name] = Doors(adviser, home.chores)
+                home.start_expiring()
+            routes[name] = self._doors[name].routes(config, upstreams, retiring)
+            tenancies[name] = Tenancy(adviser, upstreams.toolsets, home.budget)
+        self.agent_auth.configure(config, keyring, routes)
+        await self.admin_auth.configure(config, keyring, tenancies)
+        self.config = config
+        self._retiring.start(_close_later(retiring))
+        await asyncio.sleep(0)  # A task that has not begun would skip its cleanup if cancelled.
+
+    def wind_down(self) -> None:
+        self.health.is_draining = True
+        for doors in self._doors.values():
+            doors.wind_down()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(doors.aclose() for doors in self._doors.values()))
+        await asyncio.gather(*(home.finish_work() for home in self._homes.values()))
+        await self._retiring.drain(0)
+        await self._equipped.aclose()
+        await asyncio.gather(*(home.store.aclose() for home in self._homes.values()))
+
+    def _home(self, tenant: str, config: Config) -> Home:
+        if tenant not in self._homes:
+            self._homes[tenant] = Home(tenant, config, [partial(self.metrics.observe, tenant)])
+        return self._homes[tenant]
+
+
+@contextlib.asynccontextmanager
+async def running(config: Config, sockets: Sockets | None = None) -> AsyncIterator[Proxy]:
+    async with contextlib.AsyncExitStack() as stack:
+        sockets = sockets or Sockets.of(config.server)
+        for each in sockets:
+            stack.enter_context(each)
+        proxy = Proxy(config, sockets, await stack.enter_async_context(open_client()))
+        stack.push_async_callback(proxy.aclose)
+        await proxy.configure(config)
+        health = proxy.health.routes()
+        api, console = AdminApi(proxy.admin_auth, proxy.metrics), Console(proxy.admin_auth)
+        admin = [*health, *api.routes(), *console.routes()]
+        # In this order, so that the admin port still answers while the agents' one drains.
+        await stack.enter_async_context(listen(admin, sockets.admin, config.server))
+        doors = health + proxy.agent_auth.routes()
+        await stack.enter_async_context(listen(doors, sockets.agents, config.server))
+        stack.callback(proxy.wind_down)
+        yield proxy
+
+
+def _refuse_what_needs_a_restart(old: Config, new: Config) -> None:
+    fixed = ServerConfig.model_fields.keys() - _RELOADABLE
+    changed = [f"server.{n}" for n in fixed if getattr(old.server, n) != getattr(new.server, n)]
+    changed += ["store.url"] * (old.store.url != new.store.url) + ["log"] * (old.log != new.log)
+    if changed:
+        raise SetupError(f"a change to {', '.join(sorted(changed))} needs a restart")
+
+
+async def _close_later(stack: contextlib.AsyncExitStack) -> None:
+    async with stack:
+        await asyncio.sleep(_RETIREMENT_SECONDS)
+
+
+async def serve(
+    config: Config,
+    read_again: Callable[[], Config],
+    sockets: Sockets | None = None,
+    on_ready: Callable[[], object] = lambda: None,
+) -> None:
+    signals, loop = asyncio.Queue[int](), asyncio.get_running_loop()
+    for number in (*STOP_SIGNALS, signal.SIGHUP):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    if supervisor := multiprocessing.parent_process():  # A worker must not outlive it.
+
+        def stop() -> None:
+            loop.remove_reader(supervisor.sentinel)
+            signals.put_nowait(signal.SIGTERM)
+
+        loop.add_reader(supervisor.sentinel, stop)
+
+    async with running(config, sockets) as proxy:
+        # Parsed JSON has no cycles, yet at the default threshold each body sets off collections.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        _announce("listening", proxy)
+        on_ready()
+        while await signals.get() == signal.SIGHUP:
+            await _reload(proxy, read_again)
+
+
+async def _reload(proxy: Proxy, read_again: Callable[[], Config]) -> None:
+    try:
+        await proxy.configure(read_again())
+    except Exception as error:
+        proxy.metrics.reloads.labels("failed").inc()
+        about = {"cause": str(error)} if isinstance(error, SetupError) else {"exc_info": error}
+        structlog.get_logger().error("config not reloaded; the old one stays", **about)
+    else:
+        proxy.metrics.reloads.labels("ok").inc()
+        _announce("config reloaded", proxy)
+
+
+def _announce(event: str, proxy: Proxy) -> None:
+    config = proxy.config
+    structlog.get_logger().info(
+        event,
+        agents=proxy.agents,
+        admin=proxy.admin,
+        console=f"{config.server.admin_url or proxy.admin}/console",
+        mode=config.review.mode,
+        reviewer=config.decider,
+        rules=len(config.rules),
+        backends=list(config.tools),
+        models=list(config.models),
+        mcp=list(config.mcp),
+    )

@@ -1,1 +1,0 @@
-"""Clients for reviewer models and tool backends."""

@@ -1,0 +1,1 @@
+"""What the agents' port and the admin port share: keys, limits, requests and errors."""

@@ -1,1 +1,0 @@
-"""Codecs. Nothing here does I/O."""

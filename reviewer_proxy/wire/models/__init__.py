@@ -1,1 +1,0 @@
-"""A codec for each model API: its requests, replies, streams and errors."""
