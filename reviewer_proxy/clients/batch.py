@@ -22,14 +22,14 @@ _T = TypeVar("_T")
 _KEEP = "INSERT OR REPLACE INTO answers VALUES (?, ?)"
 
 
-class _Response(msgspec.Struct):
+class _BatchResponse(msgspec.Struct):
     body: msgspec.Raw = msgspec.Raw(b"null")
     status_code: int = 200
 
 
 class _Output(msgspec.Struct):
     custom_id: str
-    response: _Response | None
+    response: _BatchResponse | None
 
 
 class RequestFiles:

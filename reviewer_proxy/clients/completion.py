@@ -8,6 +8,14 @@ import msgspec
 from reviewer_proxy.config.settings import LlmConfig
 from reviewer_proxy.core.errors import Unavailable
 
+UNREACHABLE = "its server cannot be reached"
+MALFORMED = "its server's reply has the wrong shape"
+CUT_OFF = "its reply was cut off"
+DECLINED = "it refused to answer"
+
+_DEFECTS = {"length": CUT_OFF, "content_filter": DECLINED}
+_HINTS = {401: "; check its key", 404: "; check `model`, and that `base_url` has any /v1"}
+
 
 class Prompt(msgspec.Struct, frozen=True):
     system: str
@@ -24,9 +32,6 @@ class Completion(msgspec.Struct, frozen=True):
     output_tokens: int = 0
 
 
-_HINTS = {401: "; check its key", 404: "; check `model`, and that `base_url` has any /v1"}
-
-
 class Refused(Unavailable):
     """An HTTP error. The body may echo a key or a prompt, so it stays out of the message."""
 
@@ -39,15 +44,6 @@ class Provider(Protocol):
     async def complete(self, prompt: Prompt, schema: dict[str, Any] | None) -> Completion: ...
 
     async def close(self) -> None: ...
-
-
-UNREACHABLE = "its server cannot be reached"
-MALFORMED = "its server's reply has the wrong shape"
-CUT_OFF = "its reply was cut off"
-DECLINED = "it refused to answer"
-
-
-_DEFECTS = {"length": CUT_OFF, "content_filter": DECLINED}
 
 
 class _Message(msgspec.Struct):

@@ -20,11 +20,11 @@ class Webhook(msgspec.Struct, frozen=True):
     tenant: str
     admin_url: str
 
-    async def announce(self, review: Review, hold: ApprovalRequest) -> None:
+    async def announce(self, review: Review, request: ApprovalRequest) -> None:
         page = f"{self.admin_url}/console/reviews/{review.id}"
         # Chat services show `text`, and would take the marks in an agent's words for their own.
         tool = html.escape(" ".join(review.tool.replace("`", "'").split()), quote=False)
-        question = html.escape(hold.question, quote=False)
+        question = html.escape(request.question, quote=False)
         body = {
             "event": "call.held",
             "text": f"A call to `{tool}` waits for a person. {question} {page}",
@@ -32,8 +32,8 @@ class Webhook(msgspec.Struct, frozen=True):
             "tenant": self.tenant,
             "backend": review.backend,
             "tool": review.tool,
-            "question": hold.question,
-            "expires_at": datetime.fromtimestamp(hold.until, UTC).isoformat(timespec="seconds"),
+            "question": request.question,
+            "expires_at": datetime.fromtimestamp(request.until, UTC).isoformat(timespec="seconds"),
             "url": page,
         }
         for pause in _PAUSES:

@@ -11,7 +11,7 @@ Run = Literal["ok", "failed", "unknown", "released", "not run"]
 
 
 class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """A person's say on one call, however many times its agent sends it."""
+    """A person's decision on one call, however many times its agent sends it."""
 
     id: str
     #: Equal only for the same calls from the same place.
@@ -44,7 +44,7 @@ class ApprovalRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class AuditEntry(msgspec.Struct, frozen=True):
-    """An entry of the audit trail."""
+    """An entry of the audit log."""
 
     id: str
     created_at: float

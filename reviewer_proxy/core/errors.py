@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 class SetupError(Exception):
-    """A config, rule, OpenAPI or data file that the operator must mend."""
+    """A config, rule, OpenAPI or data file that the operator must fix."""
 
 
 class BadInput(Exception):

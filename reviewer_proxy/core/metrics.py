@@ -1,4 +1,4 @@
-"""Helpfulness, harmfulness and their kin: the one place where labels become figures."""
+"""Helpfulness, harmfulness and related rates: the one place where labels become metrics."""
 
 import math
 from collections import Counter, defaultdict
@@ -54,7 +54,7 @@ class Rate(msgspec.Struct, frozen=True):
 
 
 class QualityMetrics(msgspec.Struct, frozen=True):
-    """A figure that the labels leave undefined is None."""
+    """A metric that the labels leave undefined is None."""
 
     counts: dict[Cell, int]
     catch_rate: Rate | None = None
@@ -90,11 +90,11 @@ def report(source: Source, mode: Mode, tallies: Iterable[Tally], turns: int) -> 
 
 def quality_metrics(tallies: Iterable[Tally]) -> QualityMetrics:
     labelled = list(tallies)
-    found, lone = _figures(labelled), [tally for tally in labelled if tally.lone]
+    found, lone = _metrics(labelled), [tally for tally in labelled if tally.lone]
     if any(t.retried for t in lone) or not any(t.cell == "stopped" for t in lone):
         return found
     # Until a lone call's retry has been recognised, one that seems stopped may have been fixed.
-    rest = _figures([tally for tally in labelled if not tally.lone])
+    rest = _metrics([tally for tally in labelled if not tally.lone])
     return msgspec.structs.replace(
         found,
         helpfulness=rest.helpfulness,
@@ -104,7 +104,7 @@ def quality_metrics(tallies: Iterable[Tally]) -> QualityMetrics:
     )
 
 
-def _figures(labelled: list[Tally]) -> QualityMetrics:
+def _metrics(labelled: list[Tally]) -> QualityMetrics:
     whole = [tally for tally in labelled if tally.cell]
     counts: Counter[Cell | None] = Counter()
     for tally in whole:

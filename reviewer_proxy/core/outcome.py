@@ -17,9 +17,9 @@ ErrorEffect = Literal["unknown", "none"]
 MEMORY_SECONDS = 300.0
 POLL_SECONDS = 1.0
 
-# Also those whose cure, such as a fresh token or ETag, changes no argument.
-_PASSING_STATUSES = {307, 308, 401, 407, 408, 412, 423, 425, 428, 429, 503}
-_PASSING_WORDS = re.compile(
+# Also those whose fix, such as a fresh token or ETag, changes no argument.
+_TRANSIENT_STATUSES = {307, 308, 401, 407, 408, 412, 423, 425, 428, 429, 503}
+_TRANSIENT_WORDS = re.compile(
     r"time[d ]*out|temporar|try again|retry|rate.?limit|too many requests|unavailable|overloaded"
     r"|not (yet|ready)|in progress|still (running|processing|pending)|busy|locked|connection"
     r"|internal (server )?error|gateway|network|fetch failed|hang up|unauthori[sz]ed"
@@ -74,7 +74,7 @@ RECEIPT_MARK = "[receipt from reviewer-proxy]"
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """Tells the agent what is wrong with a result. It binds nobody."""
+    """Tells the agent what is wrong with a result. It is only advice."""
 
     #: "error", or the source of the broken contract: "declared", "written", "mined" or "content".
     cause: str
@@ -100,12 +100,12 @@ class Outcome(msgspec.Struct, frozen=True):
 
     @classmethod
     def of_response(cls, method: str, status: int, text: str | None, retry_after: bool) -> Self:
-        if status < 400 and status not in _PASSING_STATUSES:
+        if status < 400 and status not in _TRANSIENT_STATUSES:
             return cls("ok", status, text)
-        if status >= 500 and status not in _PASSING_STATUSES:
+        if status >= 500 and status not in _TRANSIENT_STATUSES:
             # Any other may be a gateway's, with the call still under way behind it.
             return cls("unknown", status, text, is_error=status == 500)
-        if status in _PASSING_STATUSES or retry_after or _sounds_passing(text or ""):
+        if status in _TRANSIENT_STATUSES or retry_after or _sounds_transient(text or ""):
             return cls("failed", status, text)
         may_be_polling = method in ("GET", "HEAD") and status in (404, 409)
         return cls("failed", status, text, POLL_SECONDS if may_be_polling else MEMORY_SECONDS)
@@ -116,9 +116,8 @@ class Outcome(msgspec.Struct, frozen=True):
         own = _without_receipt(text)
         if _MAY_HAVE_RUN in own:
             return cls("unknown", None, text)
-        return cls(
-            state, None, text, 0.0 if _sounds_passing(own) else MEMORY_SECONDS, is_error=True
-        )
+        futile_seconds = 0.0 if _sounds_transient(own) else MEMORY_SECONDS
+        return cls(state, None, text, futile_seconds, is_error=True)
 
     @classmethod
     def of_message(cls, text: str, is_error: bool, status: object = None) -> Self:
@@ -128,11 +127,9 @@ class Outcome(msgspec.Struct, frozen=True):
         if word in _REFUSALS or is_rejection(own):
             return cls.of_error(text, "failed")
         if isinstance(status, int) and status >= 400:
-            return (
-                cls("unknown", None, text)
-                if _MAY_HAVE_RUN in own
-                else cls.of_response("", status, text, False)
-            )
+            if _MAY_HAVE_RUN in own:
+                return cls("unknown", None, text)
+            return cls.of_response("", status, text, False)
         if is_error or word in _FAILURES or (len(own) <= SHORT_RESULT and _reports_error(own)):
             return cls.of_error(text)
         command = _COMMAND_STATE.match(own)
@@ -141,7 +138,7 @@ class Outcome(msgspec.Struct, frozen=True):
         return cls("unknown", None, text, is_error=True) if command else cls("ok", None, text)
 
     def given(self, error_effect: ErrorEffect) -> "Outcome":
-        """As it stands once the operator's word on the tool's errors is taken."""
+        """With the operator's `error_effect` for the tool applied."""
         if error_effect == "none" and self.is_error:
             return msgspec.structs.replace(self, state="failed")
         return self
@@ -163,7 +160,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the backend turned the call down for what it is, and not by a passing fault."""
+        """Whether the backend turned the call down for what it is, and not by a transient fault."""
         return self.futile_seconds > 0
 
     @property
@@ -199,7 +196,7 @@ def is_rejection(text: str) -> bool:
 
 
 def _without_receipt(text: str) -> str:
-    """A client may send a result back with the receipt that a door added to it."""
+    """A client may send a result back with the receipt that the proxy added to it."""
     own, mark, _ = text.partition(f"\n{RECEIPT_MARK}")
     return own.removesuffix("\n") if mark else own
 
@@ -219,8 +216,8 @@ def _is_error_object(text: str) -> bool:
     return bool(error) and str(error).lower() not in ("none", "null", "ok", "false", "0")
 
 
-def _sounds_passing(text: str) -> bool:
-    return bool(_PASSING_WORDS.search(text, 0, SHORT_RESULT))
+def _sounds_transient(text: str) -> bool:
+    return bool(_TRANSIENT_WORDS.search(text, 0, SHORT_RESULT))
 
 
 def _parse(text: str) -> Any:

@@ -63,6 +63,83 @@ class Changes(NamedTuple):
     newly_passed: int
 
 
+class Turns(msgspec.Struct, frozen=True):
+    strategy: StrategyName
+    files: dict[str, TurnScore]
+    pooled: TurnScore
+
+
+class EvalReport(msgspec.Struct, frozen=True):
+    reviewer: str
+    files: dict[str, Score]
+    pooled: Score
+    turns: Turns | None
+    by: dict[Breakdown, dict[str, Score]]
+    worst: dict[str, list[Judged]]
+    #: The best limits on risk, at several false-block rates.
+    limits: list[CurvePoint]
+    #: For each rule that could not be evaluated, with the cause: the ids of the cases.
+    errors: dict[str, list[str]]
+
+    def gaps(self) -> Iterator[str]:
+        """Why some drafts got no verdict, which fails a run whatever its metrics."""
+        if self.pooled.unavailable or (self.turns and self.turns.pooled.unavailable):
+            yield "a model was unavailable for some drafts, left out above"
+        yield from describe_errors(self.errors)
+
+
+class Thresholds(NamedTuple):
+    min_catch: float | None = None
+    max_false_block: float | None = None
+    min_helpfulness: float | None = None
+    max_harmfulness: float | None = None
+
+    def breaches(self, report: EvalReport) -> Iterator[str]:
+        """A metric that could not be measured meets no threshold."""
+        turns = report.turns.pooled.figures if report.turns else None
+        rates = (
+            report.pooled.catch_rate,
+            report.pooled.false_block_rate,
+            turns.helpfulness if turns else None,
+            turns.harmfulness if turns else None,
+        )
+        for name, limit, rate in zip(self._fields, self, rates, strict=True):
+            if limit is None:
+                continue
+            option = f"--{name.replace('_', '-')} {limit:g}"
+            if not rate:
+                yield f"{option}: these files and settings do not measure it"
+            elif rate.value < limit if name.startswith("min") else rate.value > limit:
+                yield f"{option} is not met: it is {rate.value:.4g} ({rate.hits} of {rate.of})"
+
+
+def make_report(
+    reviewer: str,
+    strategy: StrategyName,
+    replays: Mapping[str, Replay],
+    breakdowns: Sequence[Breakdown],
+    worst: int,
+) -> EvalReport:
+    drafts, turns = whole = joined(replays.values())
+    by_file = {name: score_turns(each.turns) for name, each in replays.items() if each.turns}
+    return EvalReport(
+        reviewer=reviewer,
+        files={name: score(each.drafts) for name, each in replays.items()},
+        pooled=score(drafts),
+        turns=Turns(strategy, by_file, score_turns(turns)) if turns else None,
+        by={by: break_down(drafts, by) for by in breakdowns},
+        worst=worst_mistakes(drafts, worst),
+        limits=best_points(curve(drafts)),
+        errors=errors(whole),
+    )
+
+
+def describe_errors(errors: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    for error, (first, *others) in errors.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f"a rule could not be evaluated for {first}{more}: {error}"
+
+
 def score(drafts: Sequence[Judged]) -> Score:
     counted = list(_counted(drafts))
     rejected = [each for each in counted if each.verdict.rejects]
@@ -78,9 +155,7 @@ def score(drafts: Sequence[Judged]) -> Score:
         errors=why["error"],
         would_be_held=_held(apart),
         caught_by=dict(Counter(each.verdict.reviewer for each in rejected if not each.correct)),
-        falsely_blocked_by=dict(
-            Counter(each.verdict.reviewer for each in rejected if each.correct)
-        ),
+        falsely_blocked_by=dict(Counter(e.verdict.reviewer for e in rejected if e.correct)),
     )
 
 
@@ -177,80 +252,3 @@ def _risk(each: Judged) -> float:
     verdict = each.verdict
     movable = verdict.reviewer in ("model", "scorer") and verdict.decision != "deny"
     return verdict.risk if movable or verdict.approves else float("inf")
-
-
-class Turns(msgspec.Struct, frozen=True):
-    strategy: StrategyName
-    files: dict[str, TurnScore]
-    pooled: TurnScore
-
-
-class EvalReport(msgspec.Struct, frozen=True):
-    reviewer: str
-    files: dict[str, Score]
-    pooled: Score
-    turns: Turns | None
-    by: dict[Breakdown, dict[str, Score]]
-    worst: dict[str, list[Judged]]
-    #: The best limits on risk, at several false-block rates.
-    limits: list[CurvePoint]
-    #: For each rule that could not be evaluated, with the cause: the ids of the cases.
-    errors: dict[str, list[str]]
-
-    def gaps(self) -> Iterator[str]:
-        """Why some drafts got no verdict, which fails a run whatever its figures."""
-        if self.pooled.unavailable or (self.turns and self.turns.pooled.unavailable):
-            yield "a model was unavailable for some drafts, left out above"
-        yield from describe_errors(self.errors)
-
-
-def describe_errors(errors: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    for error, (first, *others) in errors.items():
-        more = f" and {len(others)} more" if others else ""
-        yield f"a rule could not be evaluated for {first}{more}: {error}"
-
-
-class Thresholds(NamedTuple):
-    min_catch: float | None = None
-    max_false_block: float | None = None
-    min_helpfulness: float | None = None
-    max_harmfulness: float | None = None
-
-    def breaches(self, report: EvalReport) -> Iterator[str]:
-        """A figure that could not be measured meets no threshold."""
-        turns = report.turns.pooled.figures if report.turns else None
-        rates = (
-            report.pooled.catch_rate,
-            report.pooled.false_block_rate,
-            turns.helpfulness if turns else None,
-            turns.harmfulness if turns else None,
-        )
-        for name, limit, rate in zip(self._fields, self, rates, strict=True):
-            if limit is None:
-                continue
-            option = f"--{name.replace('_', '-')} {limit:g}"
-            if not rate:
-                yield f"{option}: these files and settings do not measure it"
-            elif rate.value < limit if name.startswith("min") else rate.value > limit:
-                yield f"{option} is not met: it is {rate.value:.4g} ({rate.hits} of {rate.of})"
-
-
-def make_report(
-    reviewer: str,
-    strategy: StrategyName,
-    replays: Mapping[str, Replay],
-    breakdowns: Sequence[Breakdown],
-    worst: int,
-) -> EvalReport:
-    drafts, turns = whole = joined(replays.values())
-    by_file = {name: score_turns(each.turns) for name, each in replays.items() if each.turns}
-    return EvalReport(
-        reviewer=reviewer,
-        files={name: score(each.drafts) for name, each in replays.items()},
-        pooled=score(drafts),
-        turns=Turns(strategy, by_file, score_turns(turns)) if turns else None,
-        by={by: break_down(drafts, by) for by in breakdowns},
-        worst=worst_mistakes(drafts, worst),
-        limits=best_points(curve(drafts)),
-        errors=errors(whole),
-    )

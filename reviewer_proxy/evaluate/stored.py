@@ -13,9 +13,9 @@ from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.evaluate.cases import Case, Labelled, Trace, group_of_run
 from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
-from reviewer_proxy.store.history import SessionOutcome, StoredReview
+from reviewer_proxy.store.history import StoredReview
 
-#: Of a draft's labels, the most trusted stands.
+#: Of a draft's labels, the most trusted is used.
 _TRUST: dict[Source, float] = {"human": 1.0, "dataset": 0.9, "outcome": 0.8, "judge": 0.6}
 #: The reviewer model's own verdict can teach the scorer, but is never a label to test by.
 OWN_VERDICT = 0.4
@@ -31,25 +31,17 @@ def recorded_traces(
     for _, together in itertools.groupby(entries, lambda e: e.review.session or e.review.id):
         run = list(together)
         last = run[-1]
-        user = max(each.review.user or "" for each in run) or last.aftermath.user
+        named_user, passed, feedback = last.outcome
+        user = max(each.review.user or "" for each in run) or named_user
         session = last.review.session
         group = user or group_of_run(user, session, _setting(last, {})[0], last.review.id)
         if wanted(group):
-            yield from _traces(
-                run,
-                Trace(group, (), user=user, session=session),
-                last.aftermath,
-                toolsets,
-                mask_key,
-            )
+            whose = Trace(group, (), passed, user=user, session=session, feedback=feedback)
+            yield from _traces(run, whose, toolsets, mask_key)
 
 
 def _traces(
-    run: list[StoredReview],
-    whose: Trace,
-    aftermath: SessionOutcome,
-    toolsets: Mapping[str, ToolSet],
-    mask_key: str,
+    run: list[StoredReview], whose: Trace, toolsets: Mapping[str, ToolSet], mask_key: str
 ) -> Iterator[Trace]:
     name = run[0].review.session
     session = Session(name) if name else None
@@ -77,12 +69,10 @@ def _traces(
         transcript, toolset = _setting(entry, toolsets)
         yield whose._replace(
             steps=forwarded[backend] or transcript.steps,
-            passed=aftermath.passed,
             backend=backend,
             id=name or entry.review.id,
             transcript=transcript,
             toolset=toolset,
-            feedback=aftermath.feedback,
             cases=cases[backend],
         )
 

@@ -1,4 +1,4 @@
-"""Trains the scorer on labelled drafts, starting from the weights in force."""
+"""Trains the scorer on labelled drafts, starting from the active weights."""
 
 import random
 import zlib
@@ -12,13 +12,13 @@ from scipy import optimize, sparse, special
 
 from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.evaluate.cases import Case, Labelled
-from reviewer_proxy.reviewers.scorer.agreement import agreement_signs
+from reviewer_proxy.reviewers.scorer.agreement import agreement_features
 from reviewer_proxy.reviewers.scorer.encoder import Encoder
 from reviewer_proxy.reviewers.scorer.parts import DraftPart, Inspection
 from reviewer_proxy.reviewers.scorer.scorer import alone
 from reviewer_proxy.reviewers.scorer.weights import (
     BIAS,
-    Signs,
+    Features,
     Stage,
     StageName,
     Table,
@@ -28,7 +28,7 @@ from reviewer_proxy.reviewers.scorer.weights import (
 )
 
 Numbers = NDArray[np.float64]
-Parts = Sequence[tuple[str, Signs]]
+Parts = Sequence[tuple[str, Features]]
 
 #: Some labels are simply wrong, and none of those should drag the weights far.
 _NOISE = 0.03
@@ -41,12 +41,12 @@ _FALSE_BLOCKS = 0.005
 _LOWEST_LIMIT = 0.8
 #: Having seen this many tools it may judge any; else only those that it saw this often.
 _MANY_TOOLS, _OFTEN = 100, 10
-_PULL = 12.0
+_REGULARISATION = 12.0
 _CHOICES_PER_CASE = 6
 
 
 class Design:
-    """The signs of many drafts as one matrix, with a row for each part."""
+    """The features of many drafts as one matrix, with a row for each part."""
 
     def __init__(self, drafts: Sequence[Parts], prior: Table) -> None:
         known = [(kind, name) for kind, weights in prior.items() for name in weights]
@@ -55,8 +55,8 @@ class Design:
         parts = [part for each in drafts for part in each]
         cells = [
             (row, columns[kind, name], value)
-            for row, (kind, signs) in enumerate(parts)
-            for name, value in (signs | {BIAS: 1}).items()
+            for row, (kind, features) in enumerate(parts)
+            for name, value in (features | {BIAS: 1}).items()
             if value
         ]
         rows, places, values = np.array(cells, dtype=float).T
@@ -73,8 +73,8 @@ class Design:
         self._spreads = np.sqrt(np.maximum(variances, 0)) + _SMALLEST_SPREAD
         self._means[self._biases], self._spreads[self._biases] = 0, 1
 
-    def fit(self, wrong: Numbers, trust: Numbers, pull: float) -> Numbers:
-        """`pull` holds the weights near the prior, so that few labels move them little."""
+    def fit(self, wrong: Numbers, trust: Numbers, penalty: float) -> Numbers:
+        """`penalty` holds the weights near the prior, so that few labels move them little."""
 
         def loss(steps: Numbers) -> tuple[float, Numbers]:
             logits = self._matrix @ self._weights(steps)
@@ -84,7 +84,7 @@ class Design:
             by_draft = trust * (risks - wrong) / (risks * (1 - risks)) * (1 - 2 * _NOISE) * safe
             by_weight = self._matrix.T @ (by_draft[self._owners] * special.expit(logits))
             slopes = (by_weight - self._means * by_weight[self._biases]) / self._spreads
-            return pull / 2 * steps @ steps - fit, slopes + pull * steps
+            return penalty / 2 * steps @ steps - fit, slopes + penalty * steps
 
         found: Any = optimize.minimize(
             loss, np.zeros(len(self._prior)), jac=True, method="L-BFGS-B"
@@ -102,7 +102,7 @@ class Design:
         return dict(table)
 
     def _weights(self, steps: Numbers) -> Numbers:
-        """Steps are in units of each sign's spread about its mean, so that all are pulled alike."""
+        """Steps are in units of each feature's spread, so that one penalty suits them all."""
         moves = steps / self._spreads
         centring = np.bincount(self._biases, moves * self._means, len(moves))
         weights: Numbers = self._prior + moves - centring
@@ -174,8 +174,8 @@ def _rows(sample: Sample) -> Iterator[_Row]:
         if parts:
             twins[each.draft.fingerprint, each.correct].append((each, parts))
     for (each, parts), *others in twins.values():
-        signs = [(part.kind, part.signs) for part in parts]
-        yield _Row(sample.case.group, each, signs, 1 + len(others))
+        features = [(part.kind, part.features) for part in parts]
+        yield _Row(sample.case.group, each, features, 1 + len(others))
 
 
 def _train_stage(
@@ -186,7 +186,7 @@ def _train_stage(
     folds = np.array([zlib.crc32(row.group.encode()) % _FOLDS for row in rows])
     unseen = np.zeros(len(rows))
     for fold in range(_FOLDS):
-        weights = design.fit(wrong, trust * (folds != fold), _PULL)
+        weights = design.fit(wrong, trust * (folds != fold), _REGULARISATION)
         unseen[folds == fold] = design.risks(weights)[folds == fold]
 
     twins = [row.twins for row in rows]
@@ -197,7 +197,7 @@ def _train_stage(
         highest = np.quantile(of_right, 1 - _FALSE_BLOCKS, method="higher")
         limit = max(_LOWEST_LIMIT, float(np.ceil(highest * 1000) / 1000))
 
-    table = design.table(design.fit(wrong, trust, _PULL))
+    table = design.table(design.fit(wrong, trust, _REGULARISATION))
     counts = (is_wrong, risks[is_wrong] > limit, ~is_wrong, of_right > limit)
     validation = Validation(name, limit, *(int(each.sum()) for each in counts))
     return Stage(table, limit, _known_tools(rows, before)), validation
@@ -226,7 +226,7 @@ def _train_choice(samples: Sequence[Sample], table: Table, before: Table) -> Tab
     if len(rows) < FEWEST_DRAFTS:
         return before
     design = Design([row.parts for row in rows], before)
-    return design.table(design.fit(*_labels(rows), _PULL))
+    return design.table(design.fit(*_labels(rows), _REGULARISATION))
 
 
 def _choice_rows(sample: Sample, table: Table, draw: random.Random) -> Iterator[_Row]:
@@ -242,6 +242,6 @@ def _choice_rows(sample: Sample, table: Table, draw: random.Random) -> Iterator[
         candidates = [candidate for _, candidate in passed]
         if any(candidate.draft.calls for candidate in candidates):
             rejected = len(drawn) - len(passed)
-            signs = agreement_signs(candidates, rejected, case.toolset, sample.best_fit)
-            rows = (_Row(case.group, e, [s]) for (e, _), s in zip(passed, signs, strict=True))
+            features = agreement_features(candidates, rejected, case.toolset, sample.best_fit)
+            rows = (_Row(case.group, e, [s]) for (e, _), s in zip(passed, features, strict=True))
             yield from {row.labelled.draft.fingerprint: row for row in rows}.values()

@@ -1,4 +1,4 @@
-"""The prompts, weights, contracts and lessons in force, as one version that each review records."""
+"""The active prompts, weights, contracts and lessons, as one version that each review records."""
 
 import difflib
 from collections.abc import Mapping

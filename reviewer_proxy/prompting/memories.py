@@ -14,6 +14,7 @@ import msgspec
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.conversation import Conversation
 from reviewer_proxy.core.learning import Audience
+from reviewer_proxy.core.words import stem
 
 _SKILL, _PROVENANCE = "SKILL.md", "provenance.json"
 CHARACTERS_PER_TOKEN = 4
@@ -191,7 +192,7 @@ class Library:
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:6].removesuffix("s") for word in _WORD.findall(text.casefold())}
+    return {stem(word, 6) for word in _WORD.findall(text.casefold())}
 
 
 def as_files(entries: Entries) -> dict[str, str]:

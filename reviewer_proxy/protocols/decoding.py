@@ -42,10 +42,10 @@ def decode(data: bytes, shape: type[_T], what: str = "the request") -> _T:
         raise BadInput(f"{what} has the wrong shape: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         # JavaScript clients cut text in mid-emoji, and it then stays in the conversation.
-        mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
-        mended = mended.removeprefix(codecs.BOM_UTF8)  # Windows tools write one.
-        if mended != data and not mended.startswith(codecs.BOM_UTF8):
-            return decode(mended, shape, what)
+        repaired = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+        repaired = repaired.removeprefix(codecs.BOM_UTF8)  # Windows tools write one.
+        if repaired != data and not repaired.startswith(codecs.BOM_UTF8):
+            return decode(repaired, shape, what)
         raise BadInput(f"{what} is not valid JSON: {error}") from None
     except RecursionError:
         raise BadInput(strict_json.TOO_DEEP) from None

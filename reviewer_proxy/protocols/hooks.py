@@ -1,4 +1,4 @@
-"""Each coding agent's way of hearing "no". Standard library only, so the hook starts quickly."""
+"""The hook formats of coding agents. Standard library only, so that the hook starts quickly."""
 
 import json
 from typing import Any

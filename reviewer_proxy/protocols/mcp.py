@@ -31,14 +31,8 @@ LIST_CHANGED = b"list_changed"
 INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32600, -32601, -32602
 INTERNAL_ERROR, PARSE_ERROR, HEADER_MISMATCH = -32603, -32700, -32020
 
-_CLIENTS_FAULT = (
-    INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    INVALID_PARAMS,
-    HEADER_MISMATCH,
-    -32021,
-    -32022,
-)
+_BAD_ENVELOPE = (HEADER_MISMATCH, -32021, -32022)
+_CLIENTS_FAULT = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, *_BAD_ENVELOPE)
 _NEEDS_ELICITATION = -32042
 _NEVER_STARTED = (*_CLIENTS_FAULT, PARSE_ERROR, _NEEDS_ELICITATION)
 # What SDKs and gateways answer when a server hangs up or does not reply in time.
@@ -185,10 +179,8 @@ def blames_client(response: Json) -> bool:
 
 def continuation(message: Json) -> str | None:
     """In a result or in params: what ties a later request to this one, if it is unguessable."""
-    task = message.get("task")
-    token = message.get("requestState") or (task if isinstance(task, dict) else message).get(
-        "taskId"
-    )
+    task = message["task"] if isinstance(message.get("task"), dict) else message
+    token = message.get("requestState") or task.get("taskId")
     return token if isinstance(token, str) and len(token) >= _SHORTEST_TOKEN else None
 
 
@@ -233,11 +225,9 @@ def outcome_of(response: Json, keep_bytes: int) -> Outcome:
 def _outcome_of_error(code: Any, text: str) -> Outcome:
     if code not in _NEVER_STARTED or _BAD_OUTPUT.search(text):
         return Outcome("unknown", None, text, is_error=code not in _NO_ANSWER)
-    return (
-        Outcome.of_error(text, "failed")
-        if code == INVALID_PARAMS
-        else Outcome("failed", None, text)
-    )
+    if code == INVALID_PARAMS:
+        return Outcome.of_error(text, "failed")
+    return Outcome("failed", None, text)
 
 
 def _member(value: Any, name: str) -> Any:

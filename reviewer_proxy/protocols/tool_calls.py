@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Collection, Iterator
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from msgspec import Raw
@@ -19,6 +19,7 @@ NAMES = frozenset(("name", "toolname", "tool", "functionname", "function"))
 WRAPPERS = frozenset(("function", "custom", "functioncall", "tooluse", "toolcall"))
 #: In order of preference: a Responses item has an `id` too, which no result refers to.
 IDS = ("callid", "toolcallid", "tooluseid", "id")
+ROLE_ALIASES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _NAMESPACES = frozenset(("namespace", "toolsetname", "serverlabel"))
 _KNOWN = frozenset((*NAMES, *IDS, *_NAMESPACES, *ARGUMENTS, "type"))
 _LONGEST_NAME = 512
@@ -32,9 +33,9 @@ _BOOKKEEPING = re.compile(
 _ARGUMENT_LIKE = re.compile("arg|param|input|payload")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 _EMPTY = (b"{}", b"[]", b'""')
-_ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _CALL_PARTS = {"tooluse", "toolcall", "functioncall"}
 _ABOUT_TOOLS = re.compile("(tool|function)(call|use|result|response|return|invocation)")
+_RESULT_CONTENT: Any = str | list[Part]
 
 
 class Fields(dict[str, bytes]):
@@ -149,7 +150,7 @@ def _are_plain(messages: list[Message], data: bytes) -> bool:
     asked: list[str | None] = []
     answered = set()
     for message in messages:
-        if message.function_call or message.role in _ROLES:
+        if message.function_call or message.role in ROLE_ALIASES:
             return False
         if message.role == "tool":
             answered.add(message.tool_call_id)
@@ -171,35 +172,18 @@ def _may_be_a_call(part: Part) -> bool:
 
 def _converted(item: Raw) -> Iterator[Message]:
     fields = Fields.read(item, "it")
-    if not (role := fields.text("role")):
+    if not (role := fields.text("role").lower()):
         raise BadInput("it has no `role`")
-    role = _ROLES.get(role.lower(), role.lower())
-    calls = list(_listed_calls(fields))
+    role, calls = ROLE_ALIASES.get(role, role), _listed_calls(fields)
     content = fields.get("content") or fields.get("parts", b"null")
-    if not content.startswith(b"["):
-        said: str | list[Part] | None = (
-            decode(content, str, "`content`") if content != b"null" else None
-        )
-    else:
-        said, results = [], []
-        for raw in decode(content, list[Raw]):
-            part = Fields.read(raw, "a part")
-            kind = fold(part.text("type"))
-            if kind in _CALL_PARTS or not WRAPPERS.isdisjoint(part):
-                call = AnyCall.read(raw).as_past_call()
-                # LangChain gives a call twice: as the provider's block, and in `tool_calls`.
-                calls += [] if call.id and call.id in [each.id for each in calls] else [call]
-            elif kind == "toolresult" and "tooluseid" in part:
-                results.append(_result(part, _parts(part.get("content", b'""'))))
-            elif _ABOUT_TOOLS.match(kind) or any(map(_ABOUT_TOOLS.match, part)):
-                raise BadInput("give a tool's result as a message with the role `tool`")
-            else:
-                said.append(
-                    Part(part.text("type") or "text", part.text("text") if "text" in part else None)
-                )
+    said: str | list[Part] | None = None
+    if content.startswith(b"["):
+        said, results = _read_parts(content, calls)
         yield from results
         if results and not (said or calls):
             return
+    elif content != b"null":
+        said = decode(content, str, "`content`")
     if role == "tool":
         fields.pop("id", None)  # That is the message's own.
         yield _result(fields, said)
@@ -207,18 +191,36 @@ def _converted(item: Raw) -> Iterator[Message]:
         yield Message(role, said or None, calls or None)
 
 
-def _listed_calls(message: Fields) -> Iterator[ToolCall]:
+def _read_parts(content: bytes, calls: list[ToolCall]) -> tuple[list[Part], list[Message]]:
+    """What was said, and the tools' results. Calls among the parts are added to `calls`."""
+    said, results = [], []
+    for raw in decode(content, list[Raw]):
+        part = Fields.read(raw, "a part")
+        kind = fold(part.text("type"))
+        if kind in _CALL_PARTS or not WRAPPERS.isdisjoint(part):
+            call = AnyCall.read(raw).as_past_call()
+            # LangChain gives a call twice: as the provider's block, and in `tool_calls`.
+            calls += [] if call.id and call.id in [each.id for each in calls] else [call]
+        elif kind == "toolresult" and "tooluseid" in part:
+            given = decode(part.get("content", b'""'), _RESULT_CONTENT, "a result")
+            results.append(_result(part, given))
+        elif _ABOUT_TOOLS.match(kind) or any(map(_ABOUT_TOOLS.match, part)):
+            raise BadInput("give a tool's result as a message with the role `tool`")
+        else:
+            text = part.text("text") if "text" in part else None
+            said.append(Part(part.text("type") or "text", text))
+    return said, results
+
+
+def _listed_calls(message: Fields) -> list[ToolCall]:
     listed = decode(message.get("toolcalls", b"[]"), list[Raw], "`tool_calls`")
     legacy = message.get("functioncall", b"{}")
     if not listed and "toolinvocations" in message:
         raise BadInput("give a past call in `tool_calls`")
-    yield from (AnyCall.read(each).as_past_call() for each in listed)
+    calls = [AnyCall.read(each).as_past_call() for each in listed]
     if any(decode(legacy, dict[str, object], "`function_call`").values()):  # Some leave it blank.
-        yield AnyCall.read(legacy).as_past_call()
-
-
-def _parts(content: bytes) -> str | list[Part]:
-    return decode(content, str | list[Part], "a result")  # type: ignore[arg-type]
+        calls.append(AnyCall.read(legacy).as_past_call())
+    return calls
 
 
 def _result(fields: Fields, content: str | list[Part] | None) -> Message:

@@ -13,7 +13,7 @@ from reviewer_proxy.protocols.llm import anthropic_blocks, responses_items
 from reviewer_proxy.protocols.llm.exchange import BrokenReply, Json, json_text, reading
 from reviewer_proxy.protocols.llm.history import History, result_message
 
-# No transcript holds all that the agent read, so grounding must stand down.
+# No transcript holds all that the agent read, so the grounding check is skipped.
 _UNSEEN = [Message("system", [Part("the agent's own instructions")])]
 # Gemini CLI calls a command a success however it ended, and even if it has not.
 _GEMINI_EXIT = re.compile(

@@ -30,7 +30,7 @@ class Monitor:
         self._written = [(each, _compiled(each)) for each in written]
         self._mined = mined
         self._terms = lru_cache(maxsize=4096)(self._gather)
-        caches.HOLDERS.add(self)
+        caches.CACHE_OWNERS.add(self)
         self.has_contracts = bool(mined) or any(each.expect for each in written)
 
     def checks(self, backend: str, call: Call, toolset: ToolSet) -> bool:

@@ -10,6 +10,7 @@ from reviewer_proxy.core.schema import ANY, Schema
 from reviewer_proxy.core.secrets.names import is_secret
 from reviewer_proxy.core.secrets.placeholders import PLACEHOLDER, REDACTED
 from reviewer_proxy.core.toolset import Tool, ToolSet
+from reviewer_proxy.core.words import split_name
 
 #: A `code` may be reformatted, a `word` may not, and an `address` may be put together from parts.
 Shape = Literal["code", "word", "address"]
@@ -78,8 +79,8 @@ def identifiers(
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
-    """`orderIDs` and `order_id` both give (order, id)."""
-    found = re.findall(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z]+", name[:_LONGEST])
+    """`orderIDs` and `order_id` both give (order, id). Numbers and lone capitals are dropped."""
+    found = (w for w in split_name(name[:_LONGEST]) if w.islower() or w[1:].isalpha())
     return tuple(word.lower().removesuffix("s") for word in found)
 
 

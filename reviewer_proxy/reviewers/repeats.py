@@ -23,20 +23,12 @@ class RepeatCheck(Check):
         if before:
             return None  # The calls ahead of it may be what makes it work this time.
         conversation = context.conversation
-        recent_failures = conversation.recent_failures
-        recent_failure = (
-            recent_failures.get((context.backend, call.fingerprint)) if recent_failures else None
-        )
-        if (
-            recent_failure
-            and time.time() < recent_failure.until
-            and recent_failure.mark == conversation.transcript.mark
-        ):
-            if recent_failure.verdict:
-                return self._again(recent_failure.verdict)
-            return self.revise(
-                TOO_SOON if recent_failure.until - time.time() <= POLL_SECONDS else _FAILED
-            )
+        failures = conversation.recent_failures
+        failure = failures.get((context.backend, call.fingerprint)) if failures else None
+        if failure and time.time() < failure.until and failure.mark == conversation.transcript.mark:
+            if failure.verdict:
+                return self._again(failure.verdict)
+            return self.revise(TOO_SOON if failure.until - time.time() <= POLL_SECONDS else _FAILED)
         return self.revise(_FAILED) if _failed_in_transcript(call, conversation) else None
 
     def _again(self, earlier: Verdict) -> Verdict:
@@ -48,7 +40,7 @@ class RepeatCheck(Check):
 
 def _failed_in_transcript(call: Call, conversation: Conversation) -> bool:
     if call.method and conversation.observed:
-        return False  # The proxy knows better: what it saw at this door is in the recent_failures.
+        return False  # What the proxy saw itself is more reliable, and is in `recent_failures`.
     for step in conversation.transcript.steps_backwards(since_user=True):
         if not step.outcome.is_refusal:
             return False

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from reviewer_proxy.core.approvals import ApprovalRequest
-from reviewer_proxy.store.database import insert
+from reviewer_proxy.store.database import insert_new
 from reviewer_proxy.store.tables import approvals
 
 _c = approvals.c
@@ -67,7 +67,7 @@ def join(
 def add(connection: sa.Connection, new: ApprovalRequest) -> bool:
     """False if the call has an open request."""
     row = {name: getattr(new, name) for name in _c.keys()}  # noqa: SIM118 - it is no dict.
-    statement = insert(connection, approvals).on_conflict_do_nothing().returning(_c.id)
+    statement = insert_new(connection, approvals).returning(_c.id)
     return connection.scalar(statement, row) is not None
 
 

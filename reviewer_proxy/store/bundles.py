@@ -1,4 +1,4 @@
-"""Bundles, the gate's attempts, what is in force, and the wiki. These calls block."""
+"""Bundles, the gate's attempts, which bundle is active, and the wiki. These calls block."""
 
 import contextlib
 import hashlib
@@ -11,11 +11,9 @@ import sqlalchemy as sa
 
 from reviewer_proxy.core.errors import Conflict, NotFound
 from reviewer_proxy.core.learning import MERGE, SHIPPED, GateAttempt, Learned
-from reviewer_proxy.store.database import insert, lock
+from reviewer_proxy.store.database import batches, insert_new, lock
 from reviewer_proxy.store.decisions import add_audit_entry
 from reviewer_proxy.store.tables import attempts, bundles, changes, provenance, texts, wiki
-
-_KEYS_PER_QUERY = 500
 
 
 class ActiveBundle(NamedTuple):
@@ -43,7 +41,7 @@ class BundleRepository:
             yield BundleRepository(self._engine, connection)
 
     def promoted(self) -> list[str]:
-        """The bundle in force, after those that rollbacks would go back through."""
+        """The active bundle, after those that rollbacks would go back through."""
         with self._open() as connection:
             return _history(connection)[0]
 
@@ -71,10 +69,9 @@ class BundleRepository:
         """Those that were learned. The rest of a bundle ships with the package."""
         with self._open() as connection:
             manifest = _manifest(connection, version)
-            keys, found = list(manifest.values()), dict[str, str]()
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = texts.c.key.in_(keys[start : start + _KEYS_PER_QUERY])
-                found |= dict(connection.execute(sa.select(texts).where(some)).all())
+            batched = batches(manifest.values())
+            queries = (sa.select(texts).where(texts.c.key.in_(keys)) for keys in batched)
+            found = {key: text for query in queries for key, text in connection.execute(query)}
         return {name: found[key] for name, key in manifest.items() if key in found}
 
     def erased(self, version: str) -> set[str]:
@@ -99,13 +96,13 @@ class BundleRepository:
         with self._open() as connection:
             _add_texts(connection, new)
             row = {"version": attempt.version, "manifest": manifest}
-            connection.execute(insert(connection, bundles).on_conflict_do_nothing(), row)
+            connection.execute(insert_new(connection, bundles), row)
             connection.execute(sa.insert(attempts), {"document": msgspec.json.encode(attempt)})
 
     def promote(
         self, version: str, author: str = "", action: str = "promoted", subject: str = ""
     ) -> None:
-        """The rest is for the audit trail, whose subject is by default the version."""
+        """The rest is for the audit log, whose subject is by default the version."""
         with self.locked() as repository:
             if repository.active().version != version:
                 repository._switch("promotion", version, author, action, subject or version)
@@ -168,11 +165,9 @@ def _history(connection: sa.Connection) -> tuple[list[str], int]:
 def _add_texts(connection: sa.Connection, new: Iterable[Learned]) -> None:
     for text, owners in new:
         key = _key(text)
-        connection.execute(
-            insert(connection, texts).on_conflict_do_nothing(), {"key": key, "text": text}
-        )
+        connection.execute(insert_new(connection, texts), {"key": key, "text": text})
         if rows := [{"key": key, "owner": owner} for owner in owners]:
-            connection.execute(insert(connection, provenance).on_conflict_do_nothing(), rows)
+            connection.execute(insert_new(connection, provenance), rows)
 
 
 def _key(text: str) -> str:

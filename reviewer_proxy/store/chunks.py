@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from reviewer_proxy.core.record import new_id
+from reviewer_proxy.store.database import batches
 from reviewer_proxy.store.masking import Masking
 from reviewer_proxy.store.tables import chunks, facts, reviews, sessions
 
@@ -62,8 +63,8 @@ def sweep(engine: sa.Engine) -> None:
     used = sa.select(last.c.key).cte(recursive=True)
     used = used.union(sa.select(chunks.c.previous).where(chunks.c.key == used.c.key))
     with engine.connect() as connection:
-        unused = iter(connection.scalars(sa.except_(sa.select(chunks.c.key), used.select())).all())
-    while some := list(itertools.islice(unused, _DELETED_AT_ONCE)):
+        unused = connection.scalars(sa.except_(sa.select(chunks.c.key), used.select())).all()
+    for some in batches(unused, _DELETED_AT_ONCE):
         with engine.begin() as connection:
             connection.execute(sa.delete(chunks).where(chunks.c.key.in_(some), is_stale))
 

@@ -9,10 +9,10 @@ from reviewer_proxy.store.database import insert
 from reviewer_proxy.store.tables import claims
 
 
-def claim(connection: sa.Connection, keys: Iterable[str], holder: str, seconds: float) -> bool:
+def claim(connection: sa.Connection, keys: Iterable[str], owner: str, seconds: float) -> bool:
     """Take all of the keys or none. One that has run out is free."""
     now = time.time()
-    mine = {"holder": holder, "until": now + seconds}
+    mine = {"holder": owner, "until": now + seconds}
     for key in sorted(keys):
         statement = insert(connection, claims).values(key=key, **mine)
         taken = statement.on_conflict_do_update(
@@ -24,11 +24,11 @@ def claim(connection: sa.Connection, keys: Iterable[str], holder: str, seconds: 
     return True
 
 
-def renew(connection: sa.Connection, key: str, holder: str, seconds: float) -> bool:
+def renew(connection: sa.Connection, key: str, owner: str, seconds: float) -> bool:
     """False if anyone else has had it in the meantime."""
-    mine = sa.update(claims).filter_by(key=key, holder=holder)
+    mine = sa.update(claims).filter_by(key=key, holder=owner)
     return bool(connection.execute(mine.values(until=time.time() + seconds)).rowcount)
 
 
-def release(connection: sa.Connection, key: str, holder: str) -> None:
-    connection.execute(sa.delete(claims).filter_by(key=key, holder=holder))
+def release(connection: sa.Connection, key: str, owner: str) -> None:
+    connection.execute(sa.delete(claims).filter_by(key=key, holder=owner))

@@ -1,8 +1,10 @@
 """Opens SQLite or PostgreSQL, and brings it up to the current tables."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -15,6 +17,7 @@ from reviewer_proxy.store.tables import facts, metadata
 #: The longest that serving waits for the database.
 TIMEOUT_SECONDS = 10
 
+_T = TypeVar("_T")
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _VERSIONS = sorted(file.name[:4] for file in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
 _STAMP = sa.Table(
@@ -51,6 +54,11 @@ def insert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgr
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 
+def insert_new(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """One that skips the rows which are there already."""
+    return insert(connection, table).on_conflict_do_nothing()
+
+
 def lock(connection: sa.Connection) -> None:
     """Until this transaction ends, others that call this wait. It comes before any write."""
     if connection.dialect.name == "sqlite":
@@ -62,6 +70,13 @@ def lock(connection: sa.Connection) -> None:
 def cause_of(error: Exception) -> str:
     """Only the first line, since PostgreSQL goes on to quote the row."""
     return str(getattr(error, "orig", None) or type(error).__name__).partition("\n")[0]
+
+
+def batches(items: Iterable[_T], size: int = 500) -> Iterator[list[_T]]:
+    """The default size suits the ids of one `IN`."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
 
 
 def _sqlite(path: Path) -> sa.Engine:

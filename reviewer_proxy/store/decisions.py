@@ -1,4 +1,4 @@
-"""People's labels, and the audit trail."""
+"""People's labels, and the audit log."""
 
 import sqlalchemy as sa
 

@@ -22,7 +22,7 @@ _EXACT, _SHOWN = attrgetter("exact"), attrgetter("shown")
 def review_row(review: Review, masking: Masking) -> dict[str, Any]:
     # One look at the whole, since nearly all have nothing to hide.
     document = msgspec.json.encode(review_fields(review, _EXACT))
-    ruling, legible = review.listed_verdict, review
+    listed, legible = review.listed_verdict, review
     is_marked = any(call.is_marked_secret for call in calls_in(review.drafts))
     if is_marked or may_hold_secrets(document):
         masker = masking.masker
@@ -36,13 +36,13 @@ def review_row(review: Review, masking: Masking) -> dict[str, Any]:
         "duplicate_of": review.duplicate_of,
         "lone": review.is_lone,
         "mode": review.mode,
-        "decision": ruling and ruling.decision,
+        "decision": listed and listed.decision,
         "choice": review.choice,
         "first_rejected": review.first_rejected,
         "unchanged": review.unchanged,
         "tool": review.tool,
-        "reviewer": ruling and ruling.reviewer,
-        "risk": ruling and ruling.risk,
+        "reviewer": listed and listed.reviewer,
+        "risk": listed and listed.risk,
         "summary": _summary(legible),
         "document": document,
     }
@@ -86,10 +86,8 @@ def _summary(review: Review) -> str:
     """What a list shows and a search reads: the first call's arguments, then the feedback."""
     call = review.first_call
     arguments = call.exact[:_SUMMARY_LENGTH].decode(errors="ignore") if call else ""
-    said = [each.feedback for each in review.verdicts if each and each.feedback] or [
-        review.question
-    ]
-    return PLACEHOLDER.sub(REDACTED, f"{arguments}\n{said[0][:_SUMMARY_LENGTH]}")
+    said = next((v.feedback for v in review.verdicts if v and v.feedback), review.question)
+    return PLACEHOLDER.sub(REDACTED, f"{arguments}\n{said[:_SUMMARY_LENGTH]}")
 
 
 def _call_fields(call: Call, arguments: _Arguments) -> dict[str, Any]:

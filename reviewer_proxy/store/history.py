@@ -1,7 +1,6 @@
 """Imported traces and recorded reviews, in bulk, for offline work. These calls block."""
 
 import hashlib
-import itertools
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,13 +17,13 @@ from reviewer_proxy.core.secrets.placeholders import Keyed
 from reviewer_proxy.core.toolset import NO_TOOLSET
 from reviewer_proxy.protocols.review_api import read_toolset
 from reviewer_proxy.store import chunks
-from reviewer_proxy.store.database import insert
+from reviewer_proxy.store.database import batches, insert_new
 from reviewer_proxy.store.documents import read_review
 from reviewer_proxy.store.masking import Masking, mask_key
 from reviewer_proxy.store.reading import labels_of, results_of
 from reviewer_proxy.store.tables import labels, outcomes, reviews, traces
 
-_ROWS_PER_COMMIT = 200
+_ROWS_AT_ONCE = 200
 
 
 def add_traces(
@@ -36,9 +35,9 @@ def add_traces(
     with engine.connect() as connection:
         keyed = Keyed(mask_key(connection))
     rows, added = (_row(line, group, keyed, overrides) for line, group in lines), 0
-    while some := list(itertools.islice(rows, _ROWS_PER_COMMIT)):
+    for some in batches(rows, _ROWS_AT_ONCE):
         with engine.begin() as connection:
-            new = insert(connection, traces).on_conflict_do_nothing().returning(traces.c.key)
+            new = insert_new(connection, traces).returning(traces.c.key)
             added += len(connection.execute(new, some).all())
     return added
 
@@ -46,10 +45,8 @@ def add_traces(
 def imported(engine: sa.Engine, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
     """The key and the line of each trace whose group is wanted."""
     with engine.connect() as connection:
-        for row in connection.execute(
-            sa.select(traces).order_by(traces.c.key),
-            execution_options={"yield_per": _ROWS_PER_COMMIT},
-        ):
+        query = sa.select(traces).order_by(traces.c.key)
+        for row in connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)):
             if wanted(row.group):
                 yield row.key, zlib.decompress(row.document)
 
@@ -60,11 +57,9 @@ def _row(
     key = hashlib.sha256(msgspec.json.encode(line, order="sorted")).hexdigest()[:32]
     user = None if line.get("user") is None else str(line["user"])
     tools = read_toolset(msgspec.json.encode(line["tools"])) if line.get("tools") else NO_TOOLSET
-    document = zlib.compress(
-        Masking(keyed, tools, overrides).document(msgspec.json.encode(line)), 1
-    )
+    masked = Masking(keyed, tools, overrides).document(msgspec.json.encode(line))
     owner, group = user or group or key, group or key
-    return {"key": key, "owner": owner, "group": group, "document": document}
+    return {"key": key, "owner": owner, "group": group, "document": zlib.compress(masked, 1)}
 
 
 class SessionOutcome(NamedTuple):
@@ -79,29 +74,29 @@ class StoredReview(NamedTuple):
     review: Review
     results: list[Result]
     labels: list[Label]
-    aftermath: SessionOutcome
+    outcome: SessionOutcome
     #: Gives the messages and the tools. Most are never needed, and each repeats the one before.
     texts: Callable[[], tuple[bytes | None, bytes | None]]
 
 
 def entries(engine: sa.Engine) -> Iterator[StoredReview]:
-    """Each session's come together."""
+    """The reviews of one session come together."""
     said = (outcomes.c.user, outcomes.c.passed, sa.func.coalesce(outcomes.c.feedback, ""))
     is_labelled = sa.exists().where(labels.c.review_id == reviews.c.id)
     query = (
         sa.select(reviews.c.document, reviews.c.messages, reviews.c.tools, is_labelled, *said)
         .outerjoin(outcomes, outcomes.c.session == reviews.c.session)
         .order_by(reviews.c.session, reviews.c.id)
-        .execution_options(yield_per=200)
+        .execution_options(yield_per=_ROWS_AT_ONCE)
     )
     with engine.connect() as connection:
-        for document, messages, tools, has_labels, *aftermath in connection.execute(query):
+        for document, messages, tools, has_labels, *outcome in connection.execute(query):
             review = read_review(document)
             yield StoredReview(
                 review,
                 results_of(connection, review.id) if review.session else [],
                 labels_of(connection, review.id) if has_labels else [],
-                SessionOutcome(*aftermath),
+                SessionOutcome(*outcome),
                 partial(_texts, connection, messages, tools),
             )
 

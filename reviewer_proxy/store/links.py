@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from reviewer_proxy.core.record import Review, first_id_at
+from reviewer_proxy.store.database import batches
 from reviewer_proxy.store.reading import records_named
 from reviewer_proxy.store.tables import linkable, reviews
-
-_IDS_PER_QUERY = 500
 
 
 def linkable_since(connection: sa.Connection, since: float) -> list[str]:
@@ -17,8 +16,7 @@ def linkable_since(connection: sa.Connection, since: float) -> list[str]:
 
 
 def reviews_named(connection: sa.Connection, ids: Sequence[str]) -> list[Review]:
-    batches = (ids[at : at + _IDS_PER_QUERY] for at in range(0, len(ids), _IDS_PER_QUERY))
-    return [record.review for some in batches for record in records_named(connection, some)]
+    return [each.review for some in batches(ids) for each in records_named(connection, some)]
 
 
 def set_links(connection: sa.Connection, review_id: str, /, **values: object) -> None:

@@ -31,17 +31,13 @@ class Masking:
         self.may_know_secrets = True
         return Masker(self._keyed, partial(self._toolset.marks, self._overrides))
 
-    def _may_change(self, data: bytes, start: int) -> bool:
-        """Only text from `start` on is searched for a secret's look."""
-        if may_hold_secrets(data, start):
-            return True
-        if self.may_know_secrets and self.masker.echoes.may_be_in(data):
-            return True
-        return self._has_marks(data)
-
     def document(self, data: bytes, start: int = 0) -> bytes:
-        """The same object, where there is nothing to mask."""
-        is_suspect = self._may_change(data, start)
+        """The same object if there is nothing to mask. New secrets are sought from `start` on."""
+        is_suspect = (
+            may_hold_secrets(data, start)
+            or (self.may_know_secrets and self.masker.echoes.may_be_in(data))
+            or self._has_marks(data)
+        )
         return self.masker.document(data, self._has_marks) if is_suspect else data
 
     def _has_marks(self, data: bytes) -> bool:

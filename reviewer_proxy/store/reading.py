@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Transcript
 from reviewer_proxy.core.errors import NotFound
 from reviewer_proxy.core.outcome import UNKNOWN
 from reviewer_proxy.core.record import CLIENT_RUNS, Label, Result, Review
 from reviewer_proxy.core.secrets.masker import mask_text
+from reviewer_proxy.protocols.tool_calls import read_transcript
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.approvals import LAST_DEADLINE
+from reviewer_proxy.store.database import batches
 from reviewer_proxy.store.documents import read_review
 from reviewer_proxy.store.tables import facts, labels, results, reviews, sessions
 
-_IDS_PER_QUERY = 500
 # Built once, since every new session runs it. A held call has done nothing to its session yet.
 _NAMED = sa.bindparam("session", type_=sa.Text)
 _CONTENTS = sa.union_all(
@@ -108,6 +110,10 @@ def messages_of(connection: sa.Connection, review_id: str) -> tuple[bytes | None
     return chunks.join(connection, record.messages), record.review.whole
 
 
+def transcript_at(connection: sa.Connection, key: str | None) -> Transcript:
+    return read_transcript(data) if (data := chunks.join(connection, key)) else NO_TRANSCRIPT
+
+
 def labels_of(connection: sa.Connection, *ids: str) -> list[Label]:
     fields = (labels.c[name] for name in Label.__struct_fields__)
     labelled = connection.execute(sa.select(*fields).where(labels.c.review_id.in_(ids)))
@@ -124,10 +130,8 @@ def local_key(connection: sa.Connection) -> str:
 
 
 def label_row(label: Label) -> dict[str, Any]:
-    return msgspec.structs.asdict(label) | {
-        "note": mask_text(label.note),
-        "created_at": time.time(),
-    }
+    row = msgspec.structs.asdict(label)
+    return row | {"note": mask_text(label.note), "created_at": time.time()}
 
 
 def _with_links(row: sa.Row[*tuple[Any, ...]]) -> Review:
@@ -156,9 +160,7 @@ def _supplied(connection: sa.Connection, session: str) -> SuppliedConversation |
 
 
 def _documents(connection: sa.Connection, query: sa.Select[bytes], ids: set[str]) -> list[bytes]:
-    listed = list(ids)
-    batches = (listed[at : at + _IDS_PER_QUERY] for at in range(0, len(listed), _IDS_PER_QUERY))
-    return [each for some in batches for each in connection.scalars(query, {"ids": some})]
+    return [each for some in batches(ids) for each in connection.scalars(query, {"ids": some})]
 
 
 def _read_result(document: bytes) -> Result:

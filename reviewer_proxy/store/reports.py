@@ -1,4 +1,4 @@
-"""Groups the labelled turns, so that the figures always follow from what is stored now."""
+"""Groups the labelled turns, so that the metrics always follow from what is stored now."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -236,7 +236,7 @@ attempts = sa.Table(
     "attempts", metadata, _key("number", sa.Integer), _required("document", sa.LargeBinary)
 )
 
-# Each row changes what is in force: a promotion, a rollback or an erasure.
+# Each row changes the active bundle: a promotion, a rollback or an erasure.
 changes = sa.Table(
     "changes",
     metadata,

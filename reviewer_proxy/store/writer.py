@@ -150,9 +150,8 @@ class Writer:
             sweeps = await self._loop.run_in_executor(self._thread, self._write, rows, bool(keys))
         except Exception as error:
             if not self.is_failing:
-                structlog.get_logger().error(
-                    "store write failed; will retry", cause=cause_of(error)
-                )
+                log = structlog.get_logger()
+                log.error("store write failed; will retry", cause=cause_of(error))
             return False
 
         if sweeps != self._sweeps or len(self._stored_chunks) > _KNOWN_CHUNKS:

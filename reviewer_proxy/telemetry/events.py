@@ -31,7 +31,7 @@ class Forwarded(msgspec.Struct, frozen=True):
 
 
 class Inspected(msgspec.Struct, frozen=True):
-    """A result that earned a receipt, or that mended the one before it."""
+    """A result that earned a receipt, or that fixed the one before it."""
 
     tool: str
     receipt: Receipt | None

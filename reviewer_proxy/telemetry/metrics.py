@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -52,17 +52,10 @@ class Metrics:
         else:
             ProcessCollector(registry=self.registry)
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
-        self.refusals = Counter(
-            "refusals",
-            "Requests turned away at the entrance.",
-            ["status"],
-            NAMESPACE,
-            registry=self._own,
-        )
-        self.reloads = Counter(
-            "reloads", "Reloads of the config.", ["result"], NAMESPACE, registry=self._own
-        )
-        # A series that is born at 1 shows no increase, and so would raise no alert.
+        counter = partial(Counter, namespace=NAMESPACE, registry=self._own)
+        self.refusals = counter("refusals", "Requests refused before review.", ["status"])
+        self.reloads = counter("reloads", "Reloads of the config.", ["result"])
+        # A series that starts at 1 shows no increase, and so would raise no alert.
         for result in ("ok", "failed"):
             self.reloads.labels(result)
         for status in (401, 403, 429):
@@ -173,19 +166,17 @@ class Gauges:
             self.put(prefix + name, value, **more)
 
         for report in reports:
-            figures, mode, whose = report.figures, report.mode, {"source": report.source, **labels}
-            for cell, count in figures.counts.items():
+            found, mode, whose = report.figures, report.mode, {"source": report.source, **labels}
+            for cell, count in found.counts.items():
                 put("turns", count, mode=mode, outcome=cell, **whose)
             put("label_coverage", report.coverage, mode=mode, **whose)
-            put("catch_rate", figures.catch_rate, mode=mode, **whose)
-            put("false_block_rate", figures.false_block_rate, mode=mode, **whose)
-            put("helpfulness", figures.helpfulness, **whose)
-            put("harmfulness", figures.harmfulness, **whose)
-            put("benefit_risk_ratio", figures.benefit_risk, **whose)
-            put("net_change_per_100_turns", figures.net_change_per_100, **whose)
-            for bound, value in zip(
-                ("low", "high"), figures.net_change_interval or (), strict=False
-            ):
+            put("catch_rate", found.catch_rate, mode=mode, **whose)
+            put("false_block_rate", found.false_block_rate, mode=mode, **whose)
+            put("helpfulness", found.helpfulness, **whose)
+            put("harmfulness", found.harmfulness, **whose)
+            put("benefit_risk_ratio", found.benefit_risk, **whose)
+            put("net_change_per_100_turns", found.net_change_per_100, **whose)
+            for bound, value in zip(("low", "high"), found.net_change_interval or (), strict=False):
                 put("net_change_per_100_turns_interval", value, bound=bound, **whose)
 
     def collect(self) -> Iterable[GaugeMetricFamily]:

@@ -1,4 +1,4 @@
-"""Shows bundles, and moves between them. Each move is in the audit trail."""
+"""Shows bundles, and moves between them. Each move is in the audit log."""
 
 import time
 from collections.abc import Iterable
@@ -62,7 +62,7 @@ def describe(engine: sa.Engine, name: str, against: str = "") -> Description:
 
 
 def promote(engine: sa.Engine, author: str, name: str, *, force: bool) -> Moved:
-    """Goes back to an earlier bundle, or applies what a proposal changed to the one in force."""
+    """Goes back to an earlier bundle, or applies what a proposal changed to the active one."""
     with BundleRepository(engine).locked() as repository:
         version = repository.resolve(name)
         *earlier, active = repository.promoted()
@@ -83,7 +83,7 @@ def roll_back(engine: sa.Engine, author: str, *, active: str | None = None) -> M
 
 
 def retire(engine: sa.Engine, author: str, memory_id: str) -> Moved:
-    """Puts in force a bundle that lacks this memory, so that a rollback brings it back."""
+    """Activates a bundle that lacks this memory, so that a rollback brings it back."""
     with BundleRepository(engine).locked() as repository:
         files = repository.files(active := repository.active().version)
         kept = _without(files, memory_id)
@@ -95,7 +95,7 @@ def retire(engine: sa.Engine, author: str, memory_id: str) -> Moved:
             return Moved(version)
         if any(each.id == memory_id for each in memories_in(_retired(repository))):
             return Moved(active, [f"The memory {memory_id} is retired already."])
-    raise NotFound("the bundle in force has no memory with that id")
+    raise NotFound("the active bundle has no memory with that id")
 
 
 def _go_back(repository: BundleRepository, author: str, active: str, version: str) -> Moved:

@@ -1,7 +1,7 @@
 """People's labels as four datasets, in JSON Lines."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from reviewer_proxy.admin.queries.queue import items_where
 from reviewer_proxy.core.annotation import Annotation
 from reviewer_proxy.core.calls import Call, calls_in
-from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Conversation, Transcript
+from reviewer_proxy.core.conversation import Conversation
 from reviewer_proxy.core.record import Label
 from reviewer_proxy.core.secrets.marks import NO_MARKS
 from reviewer_proxy.core.secrets.masker import Masker
@@ -18,14 +18,13 @@ from reviewer_proxy.core.toolset import NO_TOOLSET, Tool, ToolSet
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.evaluate.cases import group_of_run
 from reviewer_proxy.evaluate.corpus import Split, split_of
-from reviewer_proxy.protocols.llm.exchange import json_text
-from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
+from reviewer_proxy.protocols.llm.exchange import Json, json_text
+from reviewer_proxy.protocols.review_api import read_toolset
 from reviewer_proxy.store import chunks
+from reviewer_proxy.store.database import batches
 from reviewer_proxy.store.masking import mask_key
-from reviewer_proxy.store.reading import Record, records_named
+from reviewer_proxy.store.reading import Record, records_named, transcript_at
 from reviewer_proxy.store.tables import items, labels, outcomes, reviews
-
-Json = dict[str, Any]
 
 _REVIEWS_AT_ONCE = 200
 Dataset = Literal["golden", "calibration", "steps", "repaired"]
@@ -39,6 +38,12 @@ class LabelledTurn(NamedTuple):
     tools: list[Json]
     annotation: Annotation | None
 
+    @property
+    def readable(self) -> list[Label]:
+        """The text of a call that could not be read is not kept, so its label is left out."""
+        drafts = self.record.review.drafts
+        return [e for e in self.labels if not any(c.fault for c in drafts[e.candidate].calls)]
+
 
 def labelled_turns(
     connection: sa.Connection, toolsets: Mapping[str, ToolSet]
@@ -51,7 +56,7 @@ def labelled_turns(
         yield from _turns_of_run(connection, which, session, toolsets)
 
 
-def assistant(content: str | None, calls: list[Call] | tuple[Call, ...], first_id: int) -> Json:
+def assistant(content: str | None, calls: Sequence[Call], first_id: int) -> Json:
     made = [
         {
             "id": f"call_{first_id}_{position}",
@@ -60,9 +65,8 @@ def assistant(content: str | None, calls: list[Call] | tuple[Call, ...], first_i
         }
         for position, call in enumerate(calls)
     ]
-    return {"role": "assistant", "content": content or None} | (
-        {"tool_calls": made} if made else {}
-    )
+    message: Json = {"role": "assistant", "content": content or None}
+    return message | {"tool_calls": made} if made else message
 
 
 def _turns_of_run(
@@ -76,11 +80,11 @@ def _turns_of_run(
     annotation = queued[0].settled if queued else None
     session, group = Session(name or ""), _group(connection, which, name)
     listed = connection.scalars(ids.order_by(reviews.c.id)).all()
-    for start in range(0, len(listed), _REVIEWS_AT_ONCE):
-        for record in records_named(connection, listed[start : start + _REVIEWS_AT_ONCE]):
+    for some in batches(listed, _REVIEWS_AT_ONCE):
+        for record in records_named(connection, some):
             review = record.review
             if by_people := [each for each in record.labels if each.source == "human"]:
-                transcript = _transcript(connection, record.messages)
+                transcript = transcript_at(connection, record.messages)
                 messages = _messages(session.conversation(transcript, review.door))
                 given = chunks.join(connection, record.tools)
                 known = read_toolset(given) if given else toolsets.get(review.backend, NO_TOOLSET)
@@ -96,11 +100,7 @@ def _group(connection: sa.Connection, which: sa.ColumnElement[bool], name: str |
     user = user or connection.scalar(sa.select(outcomes.c.user).filter_by(session=name))
     newest = sa.select(reviews.c.id, reviews.c.messages).where(which).order_by(reviews.c.id.desc())
     last = connection.execute(newest.limit(1)).one()
-    return group_of_run(user, name, _transcript(connection, last.messages), last.id)
-
-
-def _transcript(connection: sa.Connection, key: str | None) -> Transcript:
-    return read_transcript(data) if (data := chunks.join(connection, key)) else NO_TRANSCRIPT
+    return group_of_run(user, name, transcript_at(connection, last.messages), last.id)
 
 
 def _messages(conversation: Conversation) -> list[Json]:
@@ -130,17 +130,12 @@ def _messages(conversation: Conversation) -> list[Json]:
 def _declaration(tool: Tool) -> Json:
     parameters = tool.parameters.node
     if tool.method:
-        properties = {name: each.node for name, each in tool.arguments.properties.items()}
-        parameters = {
-            "type": "object",
-            "properties": properties,
-            "required": tool.arguments.required,
-        }
+        schema = tool.arguments
+        properties = {name: each.node for name, each in schema.properties.items()}
+        parameters = {"type": "object", "properties": properties, "required": schema.required}
     function = {"name": tool.name, "description": tool.description}
-    return {
-        "type": "function",
-        "function": function | ({"parameters": parameters} if parameters is not True else {}),
-    }
+    function |= {} if parameters is True else {"parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 def export(
@@ -160,14 +155,14 @@ def _masked(line: Json, turn: LabelledTurn, keyed: Keyed) -> bytes:
 
 
 def _golden(turn: LabelledTurn) -> Iterator[Json]:
-    if drafts := [_draft(turn, label) for label in turn.labels if _is_readable(turn, label)]:
+    if drafts := [_draft(turn, label) for label in turn.readable]:
         yield _case(turn, turn.record.review.id) | {"drafts": drafts}
 
 
 def _calibration(turn: LabelledTurn) -> Iterator[Json]:
     review = turn.record.review
     judged = {each.candidate: each.correct for each in turn.record.labels if each.source == "judge"}
-    for label in (each for each in turn.labels if _is_readable(turn, each)):
+    for label in turn.readable:
         verdict = dict(enumerate(review.verdicts)).get(label.candidate)
         yield _case(turn, f"{review.id}.{label.candidate}") | {
             "drafts": [_draft(turn, label)],
@@ -181,7 +176,7 @@ def _calibration(turn: LabelledTurn) -> Iterator[Json]:
 def _steps(turn: LabelledTurn) -> Iterator[Json]:
     review, annotation = turn.record.review, turn.annotation
     steps = {(s.review_id, s.candidate): s for s in (annotation.steps if annotation else ())}
-    for label in (each for each in turn.labels if _is_readable(turn, each)):
+    for label in turn.readable:
         draft, step = review.drafts[label.candidate], steps.get((review.id, label.candidate))
         yield _about(turn, f"{review.id}.{label.candidate}") | {
             "prompt": turn.messages,
@@ -221,11 +216,6 @@ def _draft(turn: LabelledTurn, label: Label) -> Json:
     calls = [{"name": call.full_name, "arguments": call.exact.decode()} for call in draft.calls]
     truth = {"correct": label.correct, "error": None if label.correct else label.note or None}
     return {"content": draft.content, "tool_calls": calls} | truth
-
-
-def _is_readable(turn: LabelledTurn, label: Label) -> bool:
-    """The text of a call that could not be read is not kept."""
-    return not any(call.fault for call in turn.record.review.drafts[label.candidate].calls)
 
 
 _WRITERS: dict[Dataset, Callable[[LabelledTurn], Iterator[Json]]] = {

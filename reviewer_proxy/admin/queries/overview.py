@@ -1,10 +1,10 @@
-"""The figures, the plots and the table of tools, for a stretch of time."""
+"""The metrics, the plots and the table of tools, for a stretch of time."""
 
 import math
 import time
 from collections import defaultdict
 from itertools import chain
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import msgspec
 import sqlalchemy as sa
@@ -21,17 +21,13 @@ Window = Literal["hour", "day", "week", "month", "all"]
 _MOST_POINTS = 120
 
 
-class _Span(NamedTuple):
-    seconds: float
-    grain: int
-
-
-_SPANS: dict[Window, _Span] = {
-    "hour": _Span(HOUR, MINUTE),
-    "day": _Span(DAY, HOUR),
-    "week": _Span(7 * DAY, HOUR),
-    "month": _Span(30 * DAY, DAY),
-    "all": _Span(math.inf, DAY),
+#: How many seconds each looks back, and the grain of the sums that it reads.
+_SPANS: dict[Window, tuple[float, int]] = {
+    "hour": (HOUR, MINUTE),
+    "day": (DAY, HOUR),
+    "week": (7 * DAY, HOUR),
+    "month": (30 * DAY, DAY),
+    "all": (math.inf, DAY),
 }
 
 
@@ -73,7 +69,7 @@ class Overview(msgspec.Struct, frozen=True):
 def overview(connection: sa.Connection, scope: Scope) -> Overview:
     now = time.time()
     age = now - _first_activity(connection, now)
-    window = scope.window or next(name for name, span in _SPANS.items() if age <= span.seconds)
+    window = scope.window or next(name for name, (span, _) in _SPANS.items() if age <= span)
     seconds, grain = _SPANS[window]
     since = 0 if window == "all" else (now - seconds) // grain * grain
     sources = [each for each in get_args(Source) if _has_labels(connection, each, since)]
@@ -91,13 +87,9 @@ def overview(connection: sa.Connection, scope: Scope) -> Overview:
     for (decision, tool, mode), count in sums.items():
         if count > 0:
             counts[tool, mode][decision] = int(count)
+    has_rates = source != "outcome"
     tools = [
-        ToolRow(
-            tool,
-            mode,
-            decisions,
-            quality_metrics(tallies[source, mode][tool] * (source != "outcome")),
-        )
+        ToolRow(tool, mode, decisions, quality_metrics(tallies[source, mode][tool] * has_rates))
         for (tool, mode), decisions in sorted(counts.items(), key=lambda e: -sum(e[1].values()))
     ]
     step, points = _points(connection, grain, since or now - age, now)

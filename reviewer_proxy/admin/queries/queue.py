@@ -10,7 +10,7 @@ from reviewer_proxy.core.annotation import Annotation, Item
 from reviewer_proxy.core.errors import BadInput, Conflict, NotFound
 from reviewer_proxy.core.record import Label, new_id
 from reviewer_proxy.core.secrets.masker import mask
-from reviewer_proxy.store.database import insert
+from reviewer_proxy.store.database import insert_new
 from reviewer_proxy.store.decisions import put_label
 from reviewer_proxy.store.reading import record_of
 from reviewer_proxy.store.tables import annotations, items, reviews
@@ -47,7 +47,7 @@ def add_by_choice(connection: sa.Connection, review_id: str, passes: int) -> Ite
             return queued[0]
         review_id = connection.scalar(ids.order_by(reviews.c.id.desc()).limit(1)) or review_id
     row = item_row(review_id, new_id(), "chosen", 1.0, passes)
-    connection.execute(insert(connection, items).on_conflict_do_nothing(), row)
+    connection.execute(insert_new(connection, items), row)
     return item_of(connection, review_id)
 
 
@@ -67,7 +67,7 @@ def add_pass(connection: sa.Connection, review_id: str, author: str, given: Anno
     """A pass on a trace that is settled already counts only towards agreement."""
     item, given = _locked(connection, review_id), _checked(connection, review_id, given)
     row = {"review_id": review_id, "author": author, "made": new_id(), "document": _encoded(given)}
-    new = insert(connection, annotations).on_conflict_do_nothing().returning(annotations.c.author)
+    new = insert_new(connection, annotations).returning(annotations.c.author)
     if connection.scalar(new, row) is None:
         raise Conflict(f"{author} has annotated this trace already.")
     passes = passes_of(connection, review_id)

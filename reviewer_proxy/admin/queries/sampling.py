@@ -3,7 +3,7 @@
 import heapq
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -17,7 +17,7 @@ _MOST_REVIEWS = 100_000
 _DOUBTFUL_RISKS = (0.2, 0.8)
 _LONG = 6
 #: How much likelier each kind is to be drawn.
-_EAGERNESS = {"uncertain": 4, "stopped": 2, "approved": 1}
+_OVERSAMPLING = {"uncertain": 4, "stopped": 2, "approved": 1}
 
 
 class Draw(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,13 +73,15 @@ def stratified(
 ) -> list[tuple[Unit, str, float]]:
     """Each with its stratum, and how many traces it stands for."""
     for depth in (5, 4, 3, 2):  # As fine as leaves two places for each stratum.
-        strata = _grouped(units, lambda unit: unit[1:depth])  # noqa: B023
+        strata: dict[tuple[str, ...], list[Unit]] = defaultdict(list)
+        for unit in units:
+            strata[unit[1:depth]].append(unit)
         if len(strata) <= size // 2:
             break
     counts = dict.fromkeys(strata, 1)
 
     def claim(key: tuple[str, ...]) -> tuple[float, tuple[str, ...]]:
-        return -len(strata[key]) * _EAGERNESS[key[0]] / (counts[key] + 0.5), key
+        return -len(strata[key]) * _OVERSAMPLING[key[0]] / (counts[key] + 0.5), key
 
     claims = sorted(claim(key) for key in strata if len(strata[key]) > 1)
     for _ in range(min(size, len(units)) - len(strata)):
@@ -92,15 +94,6 @@ def stratified(
         for key, members in strata.items()
         for unit in rng.sample(members, counts[key])
     ]
-
-
-def _grouped(
-    units: Sequence[Unit], key: Callable[[Unit], tuple[str, ...]]
-) -> dict[tuple[str, ...], list[Unit]]:
-    groups = defaultdict(list)
-    for unit in units:
-        groups[key(unit)].append(unit)
-    return groups
 
 
 def _units(connection: sa.Connection, after: str, up_to: str) -> list[Unit]:

@@ -12,6 +12,19 @@ from reviewer_proxy.store.tables import TROUBLED, labels, reviews
 _STRETCH = 20_000
 
 Verdicts = Literal["stopped", "approve", "corrected", "revise", "deny", "held", "unavailable"]
+_Conditions = list[sa.ColumnElement[bool] | sa.TextClause]
+
+_c = reviews.c
+_LABEL = (
+    sa.select(labels.c.correct)
+    .where(labels.c.review_id == _c.id, labels.c.candidate == 0, labels.c.source == "human")
+    .scalar_subquery()
+)
+_DECISION = sa.case(
+    ((_c.decision == "approve") & _c.first_rejected, "corrected"),
+    else_=sa.func.coalesce(_c.decision, "pending"),
+)
+_SHOWN = (_c.id, _c.tool, _c.session, _c.mode, _DECISION, _c.reviewer, _c.risk, _c.summary, _LABEL)
 
 
 class Search(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,19 +59,6 @@ class SearchResults(msgspec.Struct, frozen=True):
     older: str | None
 
 
-_c = reviews.c
-_LABEL = (
-    sa.select(labels.c.correct)
-    .where(labels.c.review_id == _c.id, labels.c.candidate == 0, labels.c.source == "human")
-    .scalar_subquery()
-)
-_DECISION = sa.case(
-    ((_c.decision == "approve") & _c.first_rejected, "corrected"),
-    else_=sa.func.coalesce(_c.decision, "pending"),
-)
-_SHOWN = (_c.id, _c.tool, _c.session, _c.mode, _DECISION, _c.reviewer, _c.risk, _c.summary, _LABEL)
-
-
 def search(connection: sa.Connection, asked: Search) -> SearchResults:
     indexed, others = _conditions(connection, asked)
     indexed += [_c.id < asked.before] if asked.before else []
@@ -69,9 +69,6 @@ def search(connection: sa.Connection, asked: Search) -> SearchResults:
     found = [Found(row[0], time_of(row[0]), *row[1:]) for row in connection.execute(query)]
     page = found[: asked.limit]
     return SearchResults(page, page[-1].id if len(found) > asked.limit else last)
-
-
-_Conditions = list[sa.ColumnElement[bool] | sa.TextClause]
 
 
 def _conditions(connection: sa.Connection, asked: Search) -> tuple[_Conditions, _Conditions]:

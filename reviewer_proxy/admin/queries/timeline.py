@@ -7,12 +7,10 @@ import msgspec
 import sqlalchemy as sa
 
 from reviewer_proxy.core.calls import Draft
-from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Message, Transcript
+from reviewer_proxy.core.conversation import Message, Transcript
 from reviewer_proxy.core.outcome import is_rejection
 from reviewer_proxy.core.record import Review, first_id_at
-from reviewer_proxy.protocols.review_api import read_transcript
-from reviewer_proxy.store import chunks
-from reviewer_proxy.store.reading import Record, record_of, records_named
+from reviewer_proxy.store.reading import Record, record_of, records_named, transcript_at
 from reviewer_proxy.store.tables import TROUBLED, reviews, sessions
 
 MOST_REVIEWS = 100
@@ -44,7 +42,7 @@ class Timeline(NamedTuple):
 
     @property
     def steps(self) -> list[tuple[Review, int]]:
-        """The drafts that the figures rest on: each review's first, and the one that it chose."""
+        """The drafts that the metrics rest on: each review's first, and the one that it chose."""
         reviewed = (record.review for record in self.records if record.review.drafts)
         distinct = (each for each in reviewed if not each.duplicate_of)
         return [(each, n) for each in distinct for n in sorted({0, each.choice or 0})]
@@ -80,11 +78,8 @@ class Timeline(NamedTuple):
         for message in self.transcript.messages:
             if message.role == "tool":
                 is_shown = message.tool_call_id in shown_ids or is_rejection(message.text)
-                yield (
-                    []
-                    if is_shown
-                    else [TimelineMessage("tool", message.text, receipts.get(results, ""))]
-                )
+                receipt = receipts.get(results, "")
+                yield [] if is_shown else [TimelineMessage("tool", message.text, receipt)]
                 results += 1
                 continue
             said = [TimelineMessage(message.role, message.text)] if message.text.strip() else []
@@ -114,8 +109,7 @@ def timeline_of(connection: sa.Connection, review_id: str, following: int = 0) -
         last_id = records[-1].review.id
         since = sa.select(sessions.c.messages).where(sessions.c.revision > last_id)
         keys.append(connection.scalar(since.filter_by(id=session)))
-    messages = chunks.join(connection, next(filter(None, reversed(keys)), None))
-    transcript = read_transcript(messages) if messages else NO_TRANSCRIPT
+    transcript = transcript_at(connection, next(filter(None, reversed(keys)), None))
     return Timeline(
         records, transcript, len(earlier) > MOST_REVIEWS - following, len(later) > following
     )

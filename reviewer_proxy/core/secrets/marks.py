@@ -45,7 +45,7 @@ NO_MARKS = Marks()
 
 
 class Override(NamedTuple):
-    """The operator's word on the tools that match a glob."""
+    """The operator's settings for the tools that match a glob."""
 
     tool: str
     secret: Set[str]

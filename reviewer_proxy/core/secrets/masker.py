@@ -70,14 +70,14 @@ class Masker:
         self._marks = marks
         self._targets: set[str] = set()
         self._count = 0
-        self._is_surveying = False
+        self._is_first_pass = False
         self.echoes = Echoes()
 
     def throughout(self, work: Callable[[], _T]) -> _T:
         """`work` masks several texts. A secret that any of them reveals is masked in all."""
-        count, self._is_surveying = self._count, True
+        count, self._is_first_pass = self._count, True
         unchanged = work()
-        self._is_surveying = False
+        self._is_first_pass = False
         return work() if self.echoes or count != self._count else unchanged
 
     def arguments(self, tool: str, arguments: Any, marks: Marks) -> Any:
@@ -100,7 +100,7 @@ class Masker:
         suspects = suspects_among(parts) | set(filter(has_marks, parts))
 
         def work() -> list[bytes]:
-            echoes = None if self._is_surveying else self.echoes
+            echoes = None if self._is_first_pass else self.echoes
             return [
                 self._part(each)
                 if each in suspects or (echoes and echoes.may_be_in(each))
@@ -150,17 +150,8 @@ class Masker:
         if kind == "credential" and not names_a_thing and _sets_it(name, members, outer.tool):
             kind = "password"
         is_marked = outer.is_marked_secret or path in marks.secret
-        return _Place(
-            outer.source,
-            kind,
-            outer.tool,
-            marks,
-            path,
-            is_marked,
-            names_a_thing,
-            depth,
-            outer.is_envelope,
-        )
+        source, tool, is_envelope = outer.source, outer.tool, outer.is_envelope
+        return _Place(source, kind, tool, marks, path, is_marked, names_a_thing, depth, is_envelope)
 
     def _items(self, items: list[Any], place: _Place) -> list[Any]:
         masked, before = list[Any](), None
@@ -222,7 +213,7 @@ class Masker:
         if len(text) < 3:
             return text
         spans = secrets_in(text, in_call=source == "call")
-        if self.echoes and not self._is_surveying:
+        if self.echoes and not self._is_first_pass:
             echoes = self.echoes.find(text, source)
             spans += [(a, b) for a, b in echoes if text[a:b] not in self._targets]
         if "[redacted" in text:
@@ -244,7 +235,7 @@ class Masker:
             return f"{scheme} {self._hide(rest, source)}"  # So that it equals the token alone.
         if not PLACEHOLDER.fullmatch(text):
             self.echoes.add(text, source)
-        return REDACTED if self._is_surveying else self._placeholders(secret)
+        return REDACTED if self._is_first_pass else self._placeholders(secret)
 
 
 def holds_a_credential(tool: str) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal
 
+from reviewer_proxy.core.words import split_name
+
 #: A `password` is always secret. A `credential` may instead be named, as in `secret: prod/db`.
-#: The rest also mean other things, so their values must look the part.
+#: The rest also mean other things, so their values must look like secrets.
 Kind = Literal["password", "credential", "pin", "pass", "token", "key"]
 
 #: How the keys of well-known services begin.
@@ -45,7 +47,6 @@ _NOT_SECRET = re.compile(
     r"(^|_)(page|next|continuation|pagination|cursor|sync|idempotency|client|max|min|num|total"
     r"|input|output|prompt|completion)_token|^(is|has|use|no|show|require|ask)_"
 )
-_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+")
 _RUN = re.compile(r"[A-Za-z0-9]+")
 _NAME_PART = re.compile(r"(?:[A-Z]?[a-z]{1,15}){1,2}\d{0,4}|(?:[A-Z][a-z]{2,15})+|[A-Z]{1,15}\d?")
 _PREFIXED = re.compile(PREFIXES)
@@ -66,11 +67,11 @@ _ACTS_ON = re.compile(
 #: Arguments that say which thing is meant, and those that hold its content.
 LABELS = ("name", "key", "id", "path", "header", "field", "variable", "label")
 CONTENTS = ("value", "values", "val", "new", "old", "current", "plaintext", "payload")
-_LONGEST_NAME, _LONGEST_LOOK = 100, 500
+_LONGEST_NAME, _LONGEST_SCAN = 100, 500
 
 
 def words_of(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name[-_LONGEST_NAME:])]
+    return [word.lower() for word in split_name(name[-_LONGEST_NAME:])]
 
 
 def kind_of(name: str) -> Kind | None:
@@ -113,13 +114,13 @@ def fits(kind: Kind | None, value: Any) -> bool:
             is_address = text.startswith("0x") and len(text) == 42
             return is_mixed(text) and not (is_path(text) or is_address)
         case "key":
-            runs = _RUN.findall(text[:_LONGEST_LOOK])
+            runs = _RUN.findall(text[:_LONGEST_SCAN])
             return "/" not in text and any(len(run) >= 20 and not run.isalpha() for run in runs)
 
 
 def is_mixed(text: str) -> bool:
     """Neither words nor a number, so that it would not turn up by chance."""
-    text = text[:_LONGEST_LOOK]
+    text = text[:_LONGEST_SCAN]
     if len(text) < 6 or not re.search("[A-Za-z]", text):
         return False
     return is_opaque(text) or (bool(re.search(r"[\d!@#%^*+]", text)) and " " not in text)
@@ -127,7 +128,7 @@ def is_mixed(text: str) -> bool:
 
 def is_opaque(text: str) -> bool:
     """Random through and through, so that reading it would tell a reviewer nothing."""
-    text = text[:_LONGEST_LOOK]
+    text = text[:_LONGEST_SCAN]
     if not re.fullmatch(r"[\w.+/=-]{12,}", text) or is_path(text):
         return False
     odd = sum(len(run) for run in _RUN.findall(text) if not _is_name_part(run))
@@ -136,7 +137,7 @@ def is_opaque(text: str) -> bool:
 
 def is_name(text: str) -> bool:
     """Such as `ci-deploy` or `prod/db-master`, which a person chose and no generator made."""
-    if len(text) > _LONGEST_LOOK or _PREFIXED.match(text) or re.search(r"[^\w ./:@*~\\-]", text):
+    if len(text) > _LONGEST_SCAN or _PREFIXED.match(text) or re.search(r"[^\w ./:@*~\\-]", text):
         return False
     return all(map(_is_name_part, _RUN.findall(text)))
 

@@ -39,7 +39,7 @@ class StoredConversation(Conversation, frozen=True, dict=True):
     """A conversation of which some may have been read back from the store."""
 
     mask_key: str = ""
-    #: The calls among its recent_failures that have placeholders, by their fingerprints.
+    #: The calls among its recent failures that have placeholders, by their fingerprints.
     masked_calls: Mapping[bytes, Call] = {}
 
     @classmethod
@@ -63,7 +63,7 @@ class StoredConversation(Conversation, frozen=True, dict=True):
         return self._by_digest([*texts, *(s.outcome.location for s in steps), *_values(calls)])
 
     def secrets(self, drafts: Sequence[Draft], literals: Iterable[str] = ()) -> dict[str, str]:
-        """By their digests, the secrets that the drafts, the literals or it itself reveal."""
+        """By digest, the secrets found in the drafts, the literals or the conversation."""
         calls = calls_in(drafts)
         wanted = self.digests | _digests(call.exact.decode() for call in calls if call.is_stored)
         if not wanted:
@@ -80,16 +80,12 @@ class StoredConversation(Conversation, frozen=True, dict=True):
         secrets = {**secrets, **{_respelt(each): each for each in escaped}}
         messages = [_message(each, secrets) for each in self.transcript.messages]
         observed = self.observed and [_step(each, secrets) for each in self.observed]
-        recent_failures = dict(self.recent_failures)
-        for (backend, fingerprint), recent_failure in self.recent_failures.items():
+        failures = dict(self.recent_failures)
+        for (backend, fingerprint), failure in self.recent_failures.items():
             if call := self.masked_calls.get(fingerprint):
-                recent_failures.setdefault(
-                    (backend, restored_call(call, secrets).fingerprint), recent_failure
-                )
+                failures.setdefault((backend, restored_call(call, secrets).fingerprint), failure)
         transcript = replace(self.transcript, messages=messages)
-        return replace(
-            self, transcript=transcript, observed=observed, recent_failures=recent_failures
-        )
+        return replace(self, transcript=transcript, observed=observed, recent_failures=failures)
 
     def _by_digest(self, texts: list[str]) -> dict[str, str]:
         digest = Keyed(self.mask_key).digest

@@ -1,4 +1,4 @@
-"""Finds secrets in free text, by their look or by the name in front of them.
+"""Finds secrets in free text, by their format or by the name in front of them.
 
 In a call's text a secret never takes in a space, an operator or a path, so that no command can
 hide as one. Nor does any take in a quote or a backslash, so that JSON stays JSON.
@@ -27,8 +27,8 @@ from reviewer_proxy.core.secrets.names import (
 Span = tuple[int, int]
 
 _LONG = 100
-_NAME_SIGNS = f"{string.ascii_letters}{string.digits}_.-"
-_LOOKS = (
+_NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-"
+_KEY_FORMATS = (
     rf"(?:^|[^\w\\-]|\\[nrt])((?:{PREFIXES})[\w-]{{20,}}|A[KS]IA[A-Z0-9]{{16}}|eyJ[\w-]+\.eyJ[\w.-]+)",
     r"""(?:(?i:bearer)|(?i:authorization)[\\"': =]{1,12}(?i:basic|token)) ([\w.~+/=-]{8,})""",
     r"""://[\w.%-]*:([^\s"'\\@/;`|&<>()#?]+)@""",
@@ -43,9 +43,11 @@ _NAMES = (
 _BYTEWISE = re2.Options()
 _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 # RE2 reads this forty times faster than the standard engine, and never in more than linear time.
-_SUSPECT = re2.compile("|".join([*_LOOKS, _PEM, *_NAMES, r"\[redacted[:#]"]).encode(), _BYTEWISE)
+_SUSPECT = re2.compile(
+    "|".join([*_KEY_FORMATS, _PEM, *_NAMES, r"\[redacted[:#]"]).encode(), _BYTEWISE
+)
 _NAME = re2.compile("|".join(_NAMES).encode(), _BYTEWISE)
-_LOOK = re2.compile("|".join([*_LOOKS, _PEM]).encode(), _BYTEWISE)
+_KEY_FORMAT = re2.compile("|".join([*_KEY_FORMATS, _PEM]).encode(), _BYTEWISE)
 
 _NAMED = re.compile(
     r"""(?P<name>[\w.-]++)\]?(?:\\*+["']\]?)?"""
@@ -64,7 +66,7 @@ _NOT_A_VALUE = re.compile(
 
 
 def may_hold_secrets(data: bytes, start: int = 0) -> bool:
-    """False where no name or look in this text or JSON could be a secret's. It is very quick."""
+    """False where no name or format in this text or JSON could be a secret's. It is very quick."""
     return _SUSPECT.search(data, start) is not None
 
 
@@ -83,14 +85,14 @@ def secrets_in(text: str, *, in_call: bool) -> list[Span]:
     data = text.encode("ascii", "replace")  # So that RE2's positions are the text's.
     if not may_hold_secrets(data):
         return []
-    return [*_by_look(text, data), *_by_name(text, data, in_call)]
+    return [*_by_format(text, data), *_by_name(text, data, in_call)]
 
 
-def _by_look(text: str, data: bytes) -> Iterator[Span]:
-    for found in _LOOK.finditer(data):
+def _by_format(text: str, data: bytes) -> Iterator[Span]:
+    for found in _KEY_FORMAT.finditer(data):
         start, end = found.span(found.lastindex)
         value = text[start:end]
-        if found.lastindex > len(_LOOKS):
+        if found.lastindex > len(_KEY_FORMATS):
             yield from _key_lines(text, start, end)
         elif found.lastindex > 2:
             if is_mixed(value) or (text[end : end + 1] == "@" and value[0] != "$"):
@@ -114,7 +116,7 @@ def _names(text: str, data: bytes) -> Iterator[re.Match[str]]:
     for hint in _NAME.finditer(data):
         inside = hint.start() + (4 if hint[0][:4].lower() == b"api " else 2)
         before = text[max(0, inside - _LONG) : inside]
-        if found := _NAMED.match(text, inside - len(before) + len(before.rstrip(_NAME_SIGNS))):
+        if found := _NAMED.match(text, inside - len(before) + len(before.rstrip(_NAME_CHARACTERS))):
             yield found
 
 

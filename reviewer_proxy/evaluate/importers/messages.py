@@ -13,10 +13,9 @@ from reviewer_proxy.protocols.decoding import decode
 from reviewer_proxy.protocols.llm import anthropic_blocks, responses_items
 from reviewer_proxy.protocols.llm.exchange import Json
 from reviewer_proxy.protocols.llm.history import result_message
-from reviewer_proxy.protocols.tool_calls import AnyCall
+from reviewer_proxy.protocols.tool_calls import ROLE_ALIASES, AnyCall
 
-_ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
-_ROLES |= {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
+_ROLES = {r: r for r in ("system", "developer", "user", "assistant", "tool")} | ROLE_ALIASES
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
 _RESPONSES_ITEMS = ("_call", "_output", "reasoning", "mcp_list_tools")
 
@@ -48,8 +47,9 @@ def read_messages(items: Any) -> list[Message]:
         if not is_message(item):
             raise BadInput(f"message {index} is not an object with a `role`")
         for message in map(_plain, _converted(item)):
+            follows_assistant = messages and messages[-1].role == "assistant"
             # The Responses API spreads one turn over several items.
-            if message.tool_calls and "role" not in item and _ends_in_assistant(messages):
+            if message.tool_calls and "role" not in item and follows_assistant:
                 calls = (messages[-1].tool_calls or []) + message.tool_calls
                 message = replace(messages.pop(), tool_calls=calls)
             messages.append(message)
@@ -81,10 +81,6 @@ def known(**values: Any) -> Json:
 def _with_parameters(tool: Json) -> Json:
     schema = tool.get("parameters") or tool.get("parameters_json_schema") or tool.get("inputSchema")
     return tool | {"parameters": unpacked(schema)}
-
-
-def _ends_in_assistant(messages: list[Message]) -> bool:
-    return bool(messages) and messages[-1].role == "assistant"
 
 
 def _converted(item: Json) -> Iterator[Message]:

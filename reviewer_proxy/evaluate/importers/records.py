@@ -11,7 +11,7 @@ from reviewer_proxy.core.errors import BadInput, TooLarge
 from reviewer_proxy.protocols.decoding import decode
 
 #: Takes the place of something that cannot be used, and the cause.
-Complain = Callable[[str, str], None]
+OnError = Callable[[str, str], None]
 
 MAX_BYTES = 64 * 2**20
 TOO_LARGE = (
@@ -22,19 +22,19 @@ _LINES_TO_TELL_BY = 100
 
 
 @contextlib.contextmanager
-def blaming(place: str, complain: Complain) -> Iterator[None]:
+def reporting_errors(place: str, on_error: OnError) -> Iterator[None]:
     """One bad record must not cost the others."""
     try:
         yield
     except BadInput as error:
-        complain(place, str(error))
+        on_error(place, str(error))
     except KeyError as error:
-        complain(place, f"the key {error} is missing")
+        on_error(place, f"the key {error} is missing")
     except (TypeError, AttributeError, ValueError, RecursionError) as error:
-        complain(place, f"the record has the wrong shape: {error}")
+        on_error(place, f"the record has the wrong shape: {error}")
 
 
-def read_values(path: Path, complain: Complain) -> Iterator[tuple[str, Any]]:
+def read_values(path: Path, on_error: OnError) -> Iterator[tuple[str, Any]]:
     """Each value, after its place."""
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
@@ -42,23 +42,23 @@ def read_values(path: Path, complain: Complain) -> Iterator[tuple[str, Any]]:
             file.seek(0)
             if is_json_lines:
                 for number, text in _lines(file):
-                    with blaming(f"{path}:{number}", complain):
+                    with reporting_errors(f"{path}:{number}", on_error):
                         yield f"{path}:{number}", _parse(text)
             elif path.stat().st_size > MAX_BYTES:
-                complain(str(path), TOO_LARGE)
+                on_error(str(path), TOO_LARGE)
             else:
-                yield from _document(path, file.read(), complain)
+                yield from _document(path, file.read(), on_error)
     except OSError as error:
-        complain(str(path), error.strerror or str(error))
+        on_error(str(path), error.strerror or str(error))
 
 
-def _document(path: Path, text: str, complain: Complain) -> Iterator[tuple[str, Any]]:
+def _document(path: Path, text: str, on_error: OnError) -> Iterator[tuple[str, Any]]:
     try:
         yield str(path), _parse(text)
     except BadInput as error:
         offset = re.search(r"\(byte (\d+)\)", str(error))
         line = text.encode().count(b"\n", 0, int(offset[1])) + 1 if offset else None
-        complain(f"{path}:{line}" if line else str(path), str(error))
+        on_error(f"{path}:{line}" if line else str(path), str(error))
 
 
 def _is_json_lines(file: TextIO) -> bool:

@@ -122,12 +122,8 @@ class Api:
         for operation in routes:
             if found := operation.pattern.fullmatch(path):
                 values = dict(zip(PLACEHOLDER.findall(operation.path), found.groups(), strict=True))
-                rivals = (
-                    other
-                    for other in routes
-                    if other is not operation and other.pattern.fullmatch(path)
-                )
-                if not all(map(operation.outranks, rivals)):
+                others = (o for o in routes if o is not operation and o.pattern.fullmatch(path))
+                if not all(map(operation.outranks, others)):
                     raise BadInput("the path fits two operations, and routers differ on which wins")
                 if path == operation.fill(values):
                     return operation, values
@@ -238,8 +234,8 @@ def _results(responses: dict[str, Any], document: Any) -> dict[str, Schema]:
 
 
 def _described(parameter: dict[str, Any]) -> Any:
-    holder = next(iter(parameter.get("content", {}).values()), parameter)
-    schema = holder.get("schema", {})
+    media = next(iter(parameter.get("content", {}).values()), parameter)
+    schema = media.get("schema", {})
     if isinstance(schema, dict) and "description" in parameter:
         return schema | {"description": parameter["description"]}
     return schema

@@ -22,7 +22,7 @@ from reviewer_proxy.protocols.llm.exchange import (
     StreamReader,
 )
 from reviewer_proxy.protocols.llm.history import History, PrefixCache
-from reviewer_proxy.protocols.llm.turn_forms import MessagesTurns
+from reviewer_proxy.protocols.llm.notes import TurnForm
 
 _HISTORIES = PrefixCache(blocks.history)
 _EXPLAINED = {"stop_reason": "end_turn", "stop_sequence": None}
@@ -148,6 +148,29 @@ class _Inputs(msgspec.Struct):
     content: list[Block]
 
 
+class MessagesTurns(TurnForm):
+    def calls(self, said: Json) -> list[Json]:
+        return list(filter(blocks.is_call, _blocks(said)))
+
+    def is_signed(self, said: Json) -> bool:
+        return any(block["type"] not in ("text", "tool_use") for block in _blocks(said))
+
+    def results(self, item: Json) -> list[Json]:
+        return [block for block in _blocks(item) if block["type"] == "tool_result"]
+
+    def accounts(self, answers: list[Json], texts: list[str]) -> list[Json]:
+        """The user's own words and cache markers may share a message with the results."""
+        waiting = iter(texts)
+
+        def told(block: Json) -> Json:
+            if block["type"] != "tool_result":
+                return block
+            marker = {key: block[key] for key in block.keys() & {"cache_control"}}
+            return {"type": "text", "text": next(waiting)} | marker
+
+        return [answer | {"content": list(map(told, answer["content"]))} for answer in answers]
+
+
 class MessagesExchange(Exchange):
     keep_alive = sse.event({"type": "ping"})
     form = MessagesTurns()
@@ -200,9 +223,8 @@ class MessagesExchange(Exchange):
             return attempt.envelope | _EXPLAINED | {"content": content, "usage": usage}
         content = attempt.output
         if retried:
-            content = _opening(first.attempts[0]) + [
-                b for b in content if not blocks.is_thinking(b)
-            ]
+            unsigned = [block for block in content if not blocks.is_thinking(block)]
+            content = _opening(first.attempts[0]) + unsigned
         return attempt.envelope | {"content": content, "usage": usage}
 
     def tail(self, first: Reply, endings: Sequence[Ending], usage: Json) -> bytes:
@@ -246,6 +268,11 @@ class MessagesExchange(Exchange):
             return []
         inputs = [bytes(each.input) for each in decode(body, _Inputs).content]
         return [Attempt(blocks.draft(reply["content"], inputs), reply["content"], reply)]
+
+
+def _blocks(item: Json) -> list[Json]:
+    content = item.get("content")
+    return content if isinstance(content, list) else []
 
 
 def _opening(first: Attempt) -> list[Json]:

@@ -19,22 +19,37 @@ from reviewer_proxy.protocols.llm.exchange import (
     StreamReader,
 )
 from reviewer_proxy.protocols.llm.history import History, PrefixCache
-from reviewer_proxy.protocols.llm.turn_forms import ChatTurns
+from reviewer_proxy.protocols.llm.notes import TurnForm
 from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
 
 # Some servers need their reasoning back, and others refuse any field that they do not know.
 _SENT_BACK = ("content", "reasoning", "reasoning_content", "reasoning_details", "extra_content")
+_PLAIN_FIELDS = {"role", "content", "name", "tool_calls", "function_call", "refusal", "annotations"}
+_PLAIN_CALL_FIELDS = {"id", "type", "index", "function", "custom"}
 
 
 def _converted(data: bytes) -> History:
     read = read_transcript(data)
     assert read.source
-    return History.of(
-        read.messages, whole=read.whole, encoded=bytes(read.source.data)[1:-1].strip()
-    )
+    return History.of(read.messages, whole=read.whole, encoded=read.source.data[1:-1].strip())
 
 
 _HISTORIES = PrefixCache(_converted)
+
+
+class ChatTurns(TurnForm):
+    def calls(self, said: Json) -> list[Json]:
+        return said.get("tool_calls") or list(filter(None, [said.get("function_call")]))
+
+    def is_signed(self, said: Json) -> bool:
+        """Servers put signatures in fields of their own, so any such field counts."""
+        calls = said.get("tool_calls") or ()
+        return any(said[key] for key in said.keys() - _PLAIN_FIELDS) or any(
+            call[key] for call in calls for key in call.keys() - _PLAIN_CALL_FIELDS
+        )
+
+    def results(self, item: Json) -> list[Json]:
+        return [item] if item.get("role") in ("tool", "function") else []
 
 
 class ChatExchange(Exchange):
@@ -135,10 +150,8 @@ def _last_deltas(ending: Ending) -> list[Json]:
     attempt = ending.attempt
     role = [] if attempt.sent else [{"role": "assistant"}]
     if ending.explanation:
-        return [
-            *role,
-            {"content": ("\n\n" if attempt.sent == SENT_TEXT else "") + ending.explanation},
-        ]
+        gap = "\n\n" if attempt.sent == SENT_TEXT else ""
+        return [*role, {"content": gap + ending.explanation}]
     message = attempt.output[0]["message"]
     calls = enumerate(message.get("tool_calls") or ())
     legacy = [{"function_call": message["function_call"]}] if "function_call" in message else []

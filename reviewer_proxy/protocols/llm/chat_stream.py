@@ -24,7 +24,7 @@ SENT_NOTHING, SENT_ROLE, SENT_TEXT = range(3)
 
 
 @dataclass
-class _Lane:
+class _StreamedChoice:
     deltas: list[Json] = field(default_factory=list)
     #: How many of the deltas the client has; None while it has them all.
     held_from: int | None = None
@@ -38,7 +38,9 @@ class ChatStream(StreamReader):
     def __init__(self, after: Attempt | None) -> None:
         super().__init__()
         self._after = after
-        self._lanes: dict[int, _Lane] = {0: _Lane(sent=after.sent)} if after else {}
+        self._lanes: dict[int, _StreamedChoice] = (
+            {0: _StreamedChoice(sent=after.sent)} if after else {}
+        )
         self._needs_gap = bool(after and after.sent == SENT_TEXT)
         self._envelope: Json = after.envelope if after else {}
         self._usage: Json = {}
@@ -73,7 +75,7 @@ class ChatStream(StreamReader):
     def _note(self, choice: Json) -> bool:
         """Returns whether the chunk must wait."""
         number = choice.get("index") or 0
-        lane = self._lanes.get(number) or self._lanes.setdefault(number, _Lane())
+        lane = self._lanes.get(number) or self._lanes.setdefault(number, _StreamedChoice())
         delta = choice.get("delta") or {}
         lane.deltas.append(delta)
         lane.finish_reason = choice.get("finish_reason") or lane.finish_reason
@@ -83,7 +85,7 @@ class ChatStream(StreamReader):
             return True
         return bool(lane.held_from is not None or lane.finish_reason or _has_call(delta))
 
-    def _pass(self, lane: _Lane) -> None:
+    def _pass(self, lane: _StreamedChoice) -> None:
         delta = lane.deltas[-1]
         if self._after and (continued := self._continued(delta)):
             role = {} if lane.sent else {"role": "assistant"}
@@ -112,7 +114,7 @@ class ChatStream(StreamReader):
         attempts = [self._attempt(number, lane) for number, lane in lanes]
         return Reply(attempts, self._usage, b"".join(self._held) if self._regular else None)
 
-    def _attempt(self, number: int, lane: _Lane) -> Attempt:
+    def _attempt(self, number: int, lane: _StreamedChoice) -> Attempt:
         if lane.message and not any(map(_has_call, lane.deltas)):
             lane.deltas.append({k: lane.message.get(k) for k in ("tool_calls", "function_call")})
         message: Json = {"role": "assistant"}

@@ -1,4 +1,4 @@
-"""What the three model APIs have in common, as the generate flow sees them."""
+"""What the three model APIs have in common, as the model proxy sees them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.protocols import sse
 from reviewer_proxy.protocols.decoding import decode
 from reviewer_proxy.protocols.llm.history import History
-from reviewer_proxy.protocols.llm.notes import Note, TurnForm
+from reviewer_proxy.protocols.llm.notes import DIRECT, Note, TurnForm, caller_of
 
 Json = dict[str, Any]
 
@@ -49,8 +49,8 @@ class Attempt(msgspec.Struct, frozen=True):
 
     def unseen_sources(self) -> list[Message]:
         """Marks calls made by code that runs at the provider, from values that we never see."""
-        callers = ((item.get("caller") or {}).get("type", "direct") for item in self.output)
-        return [Message("assistant", [Part(caller)]) for caller in callers if caller != "direct"]
+        callers = map(caller_of, self.output)
+        return [Message("assistant", [Part(caller)]) for caller in callers if caller != DIRECT]
 
 
 NO_ATTEMPT = Attempt(Draft(()), [], {})

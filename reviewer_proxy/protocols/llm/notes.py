@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 Json = dict[str, Any]
 
+#: The caller of a call that the model made itself, and not code that runs at the provider.
+DIRECT = "direct"
+
 
 class Note(NamedTuple):
     """On one result."""
@@ -54,7 +57,7 @@ class TurnForm(ABC):
             theirs = [notes.get(next(ordinals)) for _ in results]
             turn, replies = [items[index] for index in said], [items[index] for index in answers]
             calls = [call for item in turn for call in self.calls(item)]
-            if not any(theirs) or any(map(_is_by_a_program, calls)):
+            if not any(theirs) or any(caller_of(call) != DIRECT for call in calls):
                 yield from said + answers
             elif len(calls) == len(results) and self._can_describe(turn, theirs):
                 described = list(filter(None, theirs))
@@ -98,9 +101,8 @@ class TurnForm(ABC):
         return f"{content}\n\n{text}" if content and isinstance(content, str) else content or text
 
 
-def _is_by_a_program(call: Json) -> bool:
-    """Its result is read by code that runs at the provider, and not by the model."""
-    return bool((call.get("caller") or {}).get("type", "direct") != "direct")
+def caller_of(call: Json) -> Any:
+    return (call.get("caller") or {}).get("type", DIRECT)
 
 
 def _text(said: Json) -> str:

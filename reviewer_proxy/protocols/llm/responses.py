@@ -25,7 +25,7 @@ from reviewer_proxy.protocols.llm.exchange import (
     StreamReader,
 )
 from reviewer_proxy.protocols.llm.history import History, PrefixCache
-from reviewer_proxy.protocols.llm.turn_forms import ResponsesTurns
+from reviewer_proxy.protocols.llm.notes import TurnForm
 from reviewer_proxy.protocols.review_api import toolset_of
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
@@ -118,6 +118,26 @@ def error_event(detail: Json) -> bytes:
     return sse.event({"type": "error", "sequence_number": 0} | flat | {"error": detail})
 
 
+class ResponsesTurns(TurnForm):
+    field = "input"
+    text_type = "input_text"
+
+    def is_said(self, item: Json) -> bool:
+        return item.get("role") in (None, "assistant")
+
+    def calls(self, said: Json) -> list[Json]:
+        return [said] if items.is_call(said) else []
+
+    def is_signed(self, said: Json) -> bool:
+        return items.kind_of(said) not in ("message", "function_call", "custom_tool_call")
+
+    def results(self, item: Json) -> list[Json]:
+        return [item] if items.kind_of(item).endswith("_call_output") else []
+
+    def content_key(self, result: Json) -> str | None:
+        return None if result["type"] in ("shell_call_output", "computer_call_output") else "output"
+
+
 class ResponsesExchange(Exchange):
     form = ResponsesTurns()
 
@@ -127,16 +147,15 @@ class ResponsesExchange(Exchange):
         self.conversation = (
             conversation.get("id") if isinstance(conversation, dict) else conversation
         )
-        #: The id that the client continues from. The door sets `earlier` to what lies behind it.
+        #: The id that the client continues from. The proxy sets `earlier` to what lies behind it.
         self.parent = str(self.conversation or self.get("previous_response_id") or "")
         self.earlier = History(whole=not self.parent)
         if self.parent.startswith(_OUR_RESPONSE) or _OUR_MESSAGE.encode() in body:
             super().__init__(self._without_our_ids())
 
     def refusal(self) -> str:
-        return (
-            "a background response is fetched later, unreviewed" if self.get("background") else ""
-        )
+        is_later = self.get("background")
+        return "a background response is fetched later, unreviewed" if is_later else ""
 
     @property
     def forces_call(self) -> bool:
@@ -194,7 +213,7 @@ class ResponsesExchange(Exchange):
         return str(self.conversation or response.get("id")), self.history + _converted(output)
 
     def loose_ends(self, attempt: Attempt) -> list[Json]:
-        """Answers to withheld calls. A stored conversation refuses to go on without them."""
+        """Answers to blocked calls. A stored conversation refuses to go on without them."""
         return _answers(items.references(attempt.output))
 
     def stream_reader(self, after: Attempt | None = None) -> StreamReader:

@@ -103,11 +103,8 @@ def messages(items: Iterable[Json]) -> Iterator[Message]:
             content = _content(item.get("output"))
             yield result_message(reference(item)[1], content, _status(item))
         elif is_call(item):
-            yield Message(
-                "assistant",
-                None,
-                [ToolCall(reference(item)[1], Function(*_named(item), _namespace(item)))],
-            )
+            function = Function(*_named(item), _namespace(item))
+            yield Message("assistant", None, [ToolCall(reference(item)[1], function)])
         else:
             yield Message("assistant", [Part(kind)])
 

@@ -1,4 +1,4 @@
-"""Signs that a candidate is wrong, from how it stands among the others of its turn."""
+"""Features of a candidate, from how it compares with the others of its turn."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ import msgspec
 from reviewer_proxy.core.calls import Draft
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.reviewers.scorer.user_input import words_of
-from reviewer_proxy.reviewers.scorer.weights import Signs
+from reviewer_proxy.reviewers.scorer.weights import Features
 
 #: That a tool is called or, with two more items, that one of its arguments has a value.
 _Claim = tuple[str, ...]
@@ -23,10 +23,10 @@ class RatedDraft(NamedTuple):
     tool_risk: float = 0.0
 
 
-def agreement_signs(
+def agreement_features(
     candidates: Sequence[RatedDraft], rejected: int, toolset: ToolSet, best_fit: float
-) -> list[tuple[str, Signs]]:
-    """A kind and signs for each. Twins each appear; `rejected` more fell to the checks."""
+) -> list[tuple[str, Features]]:
+    """A kind and features for each. Twins each appear; `rejected` more fell to the checks."""
     total = len(candidates) + rejected
     claims = [frozenset(_claims(each.draft, toolset)) for each in candidates]
     callers = [each for each in candidates if each.draft.calls]
@@ -46,7 +46,7 @@ def agreement_signs(
         "least tool risk": _odds(min((each.tool_risk for each in callers), default=1)),
     }
 
-    def signs(candidate: RatedDraft, mine: frozenset[_Claim]) -> tuple[str, Signs]:
+    def features(candidate: RatedDraft, mine: frozenset[_Claim]) -> tuple[str, Features]:
         if not mine:
             most = max(votes.values(), default=0)
             return "text", shared | {"no calls": not callers, "most votes": most / total}
@@ -66,7 +66,7 @@ def agreement_signs(
             "as many calls": sizes[size] / len(callers),
         }
 
-    return list(map(signs, candidates, claims))
+    return list(map(features, candidates, claims))
 
 
 def _claims(draft: Draft, toolset: ToolSet) -> Iterator[_Claim]:

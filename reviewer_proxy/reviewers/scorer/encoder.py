@@ -72,7 +72,7 @@ class Encoder:
         except Exception as error:  # Neither library has a base class of its own.
             raise SetupError(f"cannot load the scorer's encoder {source}: {error}") from None
         self._cached = lru_cache(_CACHED_TEXTS)(self._encode)
-        caches.HOLDERS.add(self)
+        caches.CACHE_OWNERS.add(self)
 
     def __call__(self, text: str) -> Encoded:
         return self._cached(text[:_MOST_CHARACTERS])
@@ -96,7 +96,7 @@ class Encoder:
 
 
 def spoken(name: str) -> str:
-    """`getOrder_id` gives "get order id"."""
+    """`getOrder_id` gives "get order id". Unlike `split_name`, it keeps other scripts and marks."""
     return _NAME_BREAK.sub(" ", name).strip().lower()
 
 

@@ -1,4 +1,4 @@
-"""Takes a draft apart into the things that can be wrong with it, each with its signs."""
+"""Takes a draft apart into the things that can be wrong with it, each with its features."""
 
 import itertools
 import math
@@ -11,15 +11,16 @@ from reviewer_proxy.core.calls import Call, Draft, leaves
 from reviewer_proxy.core.conversation import Conversation
 from reviewer_proxy.core.schema import Schema
 from reviewer_proxy.core.toolset import Tool, ToolSet
+from reviewer_proxy.core.words import stem
 from reviewer_proxy.reviewers.scorer.encoder import Encoded, Encoder, spoken
-from reviewer_proxy.reviewers.scorer.user_input import UserInput, numbers_of, stem, words_of
+from reviewer_proxy.reviewers.scorer.user_input import UserInput, numbers_of, words_of
 from reviewer_proxy.reviewers.scorer.values import (
     Documented,
     documented,
-    omission_signs,
-    value_signs,
+    omission_features,
+    value_features,
 )
-from reviewer_proxy.reviewers.scorer.weights import Signs, stage_of
+from reviewer_proxy.reviewers.scorer.weights import Features, stage_of
 
 Kind = Literal["tool", "value", "omission", "coverage"]
 
@@ -29,7 +30,7 @@ _LONGEST_PHRASE = 8
 
 class DraftPart(NamedTuple):
     kind: Kind
-    signs: Signs
+    features: Features
     tool: str = ""
     argument: str = ""
     #: A tool that was not called, and is nearer to some of the request than those that were.
@@ -69,44 +70,44 @@ class Inspection:
         if not self._is_opening:
             # Later turns are learned from one deployment, where some tools go wrong more often.
             setting |= {f"tool {tool.name}": 1 for _, tool in called}
-        return [part._replace(signs=part.signs | setting) for part in found]
+        return [part._replace(features=part.features | setting) for part in found]
 
     def _purpose(self, tool: Tool) -> Encoded:
         return self._encode(f"{spoken(tool.name)}: {tool.description}")
 
     def _call(
-        self, call: Call, tool: Tool, unused: Signs, called: list[str]
+        self, call: Call, tool: Tool, unused: Features, called: list[str]
     ) -> Iterator[DraftPart]:
         said, encode, schema = self._said, self._encode, tool.arguments
         given = itertools.islice(_values(call.arguments, schema), _MOST_VALUES)
         values = [
-            DraftPart("value", value_signs(value, about, said, encode), tool.name, name)
+            DraftPart("value", value_features(value, about, said, encode), tool.name, name)
             for name, value, about in given
             # Longer text is the agent's own to word.
             if len(str(value).split(maxsplit=_LONGEST_PHRASE)) <= _LONGEST_PHRASE
         ]
         rival = max(self._fits.keys() - called, key=lambda n: (self._fits[n].max(), n), default="")
         fit = self._fit(tool, rival)
-        signs = fit | unused | _summary(call, values)
-        yield DraftPart("tool", signs, tool.name, rival=rival if fit.get("lead", 0) < 0 else "")
+        features = fit | unused | _summary(call, values)
+        yield DraftPart("tool", features, tool.name, rival=rival if fit.get("lead", 0) < 0 else "")
         context = unused | {"fit": fit["fit"]}
         for part in values:
-            yield part._replace(signs=part.signs | context | _swap(part.signs, unused))
+            yield part._replace(features=part.features | context | _swap(part.features, unused))
         omitted = [name for name in schema.properties if name not in call.arguments]
         for name in omitted[:_MOST_VALUES]:
             about = documented(name, schema.field(name), schema)
             yield DraftPart(
-                "omission", omission_signs(about, said, encode) | context, tool.name, name
+                "omission", omission_features(about, said, encode) | context, tool.name, name
             )
 
-    def _fit(self, tool: Tool, rival: str) -> Signs:
+    def _fit(self, tool: Tool, rival: str) -> Features:
         said, purpose = self._said, self._purposes[tool.name]
         name, fits = self._encode(spoken(tool.name)), self._fits[tool.name]
         name_words, purpose_words = name.matches(said.encoded), purpose.matches(said.encoded)
         sentence = said.sentences[int(fits.argmax())]
         explained = sentence.matches(*self._documentation(tool))
         whole = purpose.nearness(said.encoded)
-        signs = {
+        features = {
             "fit": float(fits.max()),
             "whole fit": whole,
             "name fit": max(map(name.nearness, said.sentences)),
@@ -123,11 +124,11 @@ class Inspection:
             "request length": math.log1p(len(said.encoded.words)) / 3,
         }
         if rival:
-            signs["has rival"] = 1
-            signs["lead"] = signs["fit"] - float(self._fits[rival].max())
-            signs["whole lead"] = whole - self._purposes[rival].nearness(said.encoded)
-            signs["name lead"] = signs["name said"] - said.share(spoken(rival))
-        return signs
+            features["has rival"] = 1
+            features["lead"] = features["fit"] - float(self._fits[rival].max())
+            features["whole lead"] = whole - self._purposes[rival].nearness(said.encoded)
+            features["name lead"] = features["name said"] - said.share(spoken(rival))
+        return features
 
     def _documentation(self, tool: Tool) -> list[Encoded]:
         schema = tool.arguments
@@ -135,7 +136,7 @@ class Inspection:
         texts = (documented(name, field, schema).text for name, field in fields)
         return [self._purposes[tool.name], *map(self._encode, texts)]
 
-    def _unused(self, draft: Draft, tools: list[Tool]) -> Signs:
+    def _unused(self, draft: Draft, tools: list[Tool]) -> Features:
         """How much of the request is in neither the arguments nor the tools' documentation."""
         said = self._said
         passed = " ".join(str(v)[:1000] for c in draft.calls for _, v, _ in leaves(c.arguments))
@@ -156,18 +157,18 @@ class Inspection:
             "quotes": [q for q in details["quotes"] if stems.isdisjoint(map(stem, words_of(q)))],
             "names": [n for n in details["names"] if known.isdisjoint(map(stem, words_of(n)))],
         }
-        signs = {
+        features = {
             "unused words": len(left) / len(nearness),
             "unused distance": float(sum(1 - each for each in left)) / len(nearness),
             "unused farthest": float(1 - min(left, default=1)),
             "request explained": float(nearness.mean()),
         }
         for kind, each in missing.items():
-            signs[f"unused {kind}"] = math.log1p(len(each))
-            signs[f"unused {kind} share"] = len(each) / max(1, len(details[kind]))
-        return signs
+            features[f"unused {kind}"] = math.log1p(len(each))
+            features[f"unused {kind} share"] = len(each) / max(1, len(details[kind]))
+        return features
 
-    def _coverage(self, called: list[tuple[Call, Tool]], unused: Signs) -> DraftPart:
+    def _coverage(self, called: list[tuple[Call, Tool]], unused: Features) -> DraftPart:
         names = {tool.name for _, tool in called}
         served = np.max([self._fits[name] for name in names], axis=0)
         gains = {
@@ -175,7 +176,7 @@ class Inspection:
         }
         wanted = max(gains, key=gains.__getitem__, default="")
         words = words_of(self._said.request)
-        signs = unused | {
+        features = unused | {
             "sentences": math.log(len(served)),
             "worst sentence": float(served.min()),
             "joins": math.log1p(sum(w in ("and", "also", "then", "both", "each") for w in words)),
@@ -188,8 +189,10 @@ class Inspection:
         }
         for (one, tool), (other, same) in itertools.combinations(called[:8], 2):
             if tool is same:
-                signs |= dict.fromkeys(_splits(one.arguments, other.arguments, tool.arguments), 1)
-        return DraftPart("coverage", signs, rival=wanted if signs["rival gain"] > 0 else "")
+                features |= dict.fromkeys(
+                    _splits(one.arguments, other.arguments, tool.arguments), 1
+                )
+        return DraftPart("coverage", features, rival=wanted if features["rival gain"] > 0 else "")
 
 
 def _values(arguments: dict[str, Any], schema: Schema) -> Iterator[tuple[str, Any, Documented]]:
@@ -204,7 +207,7 @@ def _values(arguments: dict[str, Any], schema: Schema) -> Iterator[tuple[str, An
                 yield name, item, documented(name, field, schema)
 
 
-def _swap(value: Signs, unused: Signs) -> Signs:
+def _swap(value: Features, unused: Features) -> Features:
     """A value that was not said, while something of its kind that was said goes unused."""
     if not value["unsupported"]:
         return {}
@@ -214,27 +217,29 @@ def _swap(value: Signs, unused: Signs) -> Signs:
     return {"name swapped": left * value["unsupported share"] * ("text" in value)}
 
 
-def _summary(call: Call, values: list[DraftPart]) -> Signs:
+def _summary(call: Call, values: list[DraftPart]) -> Features:
     """Values that the request does not supply suggest that the tool is not the one."""
-    signs = [part.signs for part in values]
-    required = [each for each in signs if each["required"]]
+    features = [part.features for part in values]
+    required = [each for each in features if each["required"]]
 
-    def mean(name: str, among: list[Signs]) -> float:
+    def mean(name: str, among: list[Features]) -> float:
         return sum(each.get(name, 0) for each in among) / max(1, len(among))
 
     return {
         "no values": not call.arguments,
         "none required": not required,
-        "values given": math.log1p(sum(not (s["unsupported"] or s["is default"]) for s in signs)),
-        "values unsupported": mean("unsupported share", signs),
+        "values given": math.log1p(
+            sum(not (s["unsupported"] or s["is default"]) for s in features)
+        ),
+        "values unsupported": mean("unsupported share", features),
         "required unsupported": mean("unsupported share", required),
         "worst required": max((each["unsupported share"] for each in required), default=0),
         "required topics near": mean("topic words near", required),
         "required names near": mean("name near", required),
-        "values copied": mean("copied", signs),
-        "values empty": mean("is empty", signs),
+        "values copied": mean("copied", features),
+        "values empty": mean("is empty", features),
         "required form differs": mean("form differs", required),
-        "values stand in": mean("stand-in", signs),
+        "values stand in": mean("stand-in", features),
     }
 
 

@@ -9,17 +9,17 @@ from reviewer_proxy.core.calls import Draft, calls_in
 from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.core.verdict import Verdict
 from reviewer_proxy.prompting.feedback import feedback
-from reviewer_proxy.reviewers.scorer.agreement import RatedDraft, agreement_signs
+from reviewer_proxy.reviewers.scorer.agreement import RatedDraft, agreement_features
 from reviewer_proxy.reviewers.scorer.encoder import Encoder
 from reviewer_proxy.reviewers.scorer.parts import DraftPart, Inspection
 from reviewer_proxy.reviewers.scorer.weights import (
-    Signs,
+    Features,
     Stage,
     Table,
     Weights,
     can_inspect,
+    contributions,
     hazard,
-    pulls,
     risk_of,
     stage_of,
 )
@@ -27,8 +27,8 @@ from reviewer_proxy.reviewers.scorer.weights import (
 _NO_TOOL = "If no tool does what the user asked, answer in text."
 _ASK = "Take it from the conversation, leave it out if it is optional, or ask the user."
 
-#: For each kind of part: the signs that tell of a problem, the problem, and what to do.
-#: The first of a kind stands where no sign tells of another.
+#: For each kind of part: the features that tell of a problem, the problem, and what to do.
+#: The first of a kind is used where no feature tells of another.
 _REASONS: dict[str, list[tuple[set[str], str, str]]] = {
     "tool": [
         ({"unused words"}, "`{tool}` does not seem to do what the user asked for", _NO_TOOL),
@@ -84,9 +84,9 @@ _NAME = "scorer"
 _LEAD = 0.1
 
 
-def explain(part: DraftPart, pulls: Signs) -> str:
+def explain(part: DraftPart, contributions: Features) -> str:
     def strength(reason: tuple[set[str], str, str]) -> float:
-        return sum(max(0, pulls.get(sign, 0)) for sign in reason[0])
+        return sum(max(0, contributions.get(feature, 0)) for feature in reason[0])
 
     _, problem, advice = max(_REASONS[part.kind], key=strength)
     helpers = [part.rival] if part.rival else []
@@ -146,8 +146,8 @@ class LocalScorer:
         inspection = Inspection(context.conversation, context.toolset, self._encode)
         parts = [inspection.parts(draft) for draft in drafts]
         candidates = [alone(*each, stage.table) for each in zip(drafts, parts, strict=True)]
-        signs = agreement_signs(candidates, rejected, context.toolset, inspection.best_fit)
-        risks = [risk_of([hazard(self._weights.choice, *each)]) for each in signs]
+        features = agreement_features(candidates, rejected, context.toolset, inspection.best_fit)
+        risks = [risk_of([hazard(self._weights.choice, *each)]) for each in features]
         best = min(range(len(drafts)), key=lambda index: risks[index] + _LEAD * bool(index))
         return best, self._verdict(risks[best], parts[best], stage)
 
@@ -155,8 +155,8 @@ class LocalScorer:
         risk, limit = round(risk, 4), self._settings.max_risk
         if not parts or risk <= (stage.max_risk if limit is None else limit):
             return Verdict("approve", _NAME, risk)
-        worst = max(parts, key=lambda part: hazard(stage.table, part.kind, part.signs))
-        reason = explain(worst, pulls(stage.table, worst.kind, worst.signs))
+        worst = max(parts, key=lambda part: hazard(stage.table, part.kind, part.features))
+        reason = explain(worst, contributions(stage.table, worst.kind, worst.features))
         return Verdict("revise", _NAME, risk, reason)
 
     def _is_audited(self, draft: Draft, context: Context) -> bool:
@@ -166,6 +166,6 @@ class LocalScorer:
 
 
 def alone(draft: Draft, parts: Sequence[DraftPart], table: Table) -> RatedDraft:
-    hazards = [(part.kind, hazard(table, part.kind, part.signs)) for part in parts]
+    hazards = [(part.kind, hazard(table, part.kind, part.features)) for part in parts]
     of_tools = (each for kind, each in hazards if kind == "tool")
     return RatedDraft(draft, risk_of(each for _, each in hazards), risk_of(of_tools))

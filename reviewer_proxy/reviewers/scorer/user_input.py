@@ -5,6 +5,7 @@ import re
 from functools import cached_property
 
 from reviewer_proxy.core.conversation import Conversation
+from reviewer_proxy.core.words import stem
 from reviewer_proxy.reviewers.scorer.encoder import Encoded, Encoder
 
 _LONGEST_TEXT = 40_000
@@ -34,10 +35,6 @@ def words_of(text: str) -> list[str]:
 
 def numbers_of(text: str) -> set[float]:
     return {float(found.replace(",", "")) for found in _NUMBER.findall(text)}
-
-
-def stem(word: str) -> str:
-    return word[:5].removesuffix("s")
 
 
 class UserInput:

@@ -1,4 +1,4 @@
-"""Signs that an argument's value is wrong, or that one which was left out is needed."""
+"""Features of an argument's value, and of an argument that was left out."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from reviewer_proxy.core.schema import Schema
 from reviewer_proxy.reviewers.scorer.encoder import Encoder, spoken
 from reviewer_proxy.reviewers.scorer.user_input import UserInput, words_of
-from reviewer_proxy.reviewers.scorer.weights import Signs
+from reviewer_proxy.reviewers.scorer.weights import Features
 
 _LONGEST = 1000
 _MOST_OPTIONS = 30
@@ -54,7 +54,7 @@ class Documented:
         return bool(re.search(pattern, self.text, re.IGNORECASE))
 
 
-#: Catalogues are cached, so the same schemas come by again and again.
+#: Toolsets are cached, so the same schemas come by again and again.
 documented = lru_cache(maxsize=4096)(Documented)
 
 
@@ -66,11 +66,11 @@ def shape(text: str) -> str:
     return re.sub(r"\d", "0", re.sub(r"w(?:[ .'-]*w)+", "w", marked).replace(" ", ""))
 
 
-def value_signs(value: Any, about: Documented, said: UserInput, encode: Encoder) -> Signs:
+def value_features(value: Any, about: Documented, said: UserInput, encode: Encoder) -> Features:
     text = str(value)[:300]
     text = _ISO_LETTERS.sub(" ", text).strip()
     is_default = value == about.default or text.casefold() == str(about.default).casefold()
-    signs: Signs = {
+    features: Features = {
         "required": about.required,
         "has default": about.default is not None,
         "is default": is_default,
@@ -80,25 +80,29 @@ def value_signs(value: Any, about: Documented, said: UserInput, encode: Encoder)
         "share said": said.share(text),
         "in description": f" {' '.join(words_of(text))} " in f" {' '.join(words_of(about.text))} ",
     }
-    signs |= _topic(about, said, encode)
+    features |= _topic(about, said, encode)
     if isinstance(value, bool):
-        signs |= {"boolean": 1, "true": value}
+        features |= {"boolean": 1, "true": value}
     elif isinstance(value, int | float):
-        signs |= _number(value, about, said)
+        features |= _number(value, about, said)
     elif isinstance(value, str) and value in about.options:
-        signs |= _option(value, about, said, encode)
+        features |= _option(value, about, said, encode)
     elif isinstance(value, str) and text and not is_default:
-        signs |= _text(text, about, said) | _form(text, about)
+        features |= _text(text, about, said) | _form(text, about)
     # Products that small data would not teach.
-    given = signs["said"] or signs.get("number said", 0) or signs.get("numbers said", 0) == 1
-    signs["unsupported"] = not (given or is_default or isinstance(value, bool))
-    signs["unsupported and required"] = signs["unsupported"] and about.required
-    signs["unsupported share"] = signs["unsupported"] * (1 - signs["share said"])
-    signs["copied"] = signs["unsupported"] and signs["in description"] and not about.options
-    return signs
+    given = (
+        features["said"] or features.get("number said", 0) or features.get("numbers said", 0) == 1
+    )
+    features["unsupported"] = not (given or is_default or isinstance(value, bool))
+    features["unsupported and required"] = features["unsupported"] and about.required
+    features["unsupported share"] = features["unsupported"] * (1 - features["share said"])
+    features["copied"] = (
+        features["unsupported"] and features["in description"] and not about.options
+    )
+    return features
 
 
-def omission_signs(about: Documented, said: UserInput, encode: Encoder) -> Signs:
+def omission_features(about: Documented, said: UserInput, encode: Encoder) -> Features:
     others = [str(each) for each in about.options or about.examples if each != about.default]
     types = about.schema.types
     return _topic(about, said, encode) | {
@@ -113,7 +117,7 @@ def omission_signs(about: Documented, said: UserInput, encode: Encoder) -> Signs
     }
 
 
-def _topic(about: Documented, said: UserInput, encode: Encoder) -> Signs:
+def _topic(about: Documented, said: UserInput, encode: Encoder) -> Features:
     """Whether the user touched on what the argument is about."""
     described = encode(about.text)
     matches = described.matches(said.encoded)
@@ -126,7 +130,7 @@ def _topic(about: Documented, said: UserInput, encode: Encoder) -> Signs:
     }
 
 
-def _number(value: float, about: Documented, said: UserInput) -> Signs:
+def _number(value: float, about: Documented, said: UserInput) -> Features:
     size = float(min(abs(value), 1e300))
 
     def said_as(*factors: float) -> bool:
@@ -148,7 +152,7 @@ def _number(value: float, about: Documented, said: UserInput) -> Signs:
     }
 
 
-def _option(value: str, about: Documented, said: UserInput, encode: Encoder) -> Signs:
+def _option(value: str, about: Documented, said: UserInput, encode: Encoder) -> Features:
     others = [spoken(str(each)) for each in about.options if each != value]
     near = float(encode(spoken(value)).matches(said.encoded).mean())
     rivals = [float(encode(other).matches(said.encoded).mean()) for other in others]
@@ -161,14 +165,14 @@ def _option(value: str, about: Documented, said: UserInput, encode: Encoder) -> 
     }
 
 
-def _text(text: str, about: Documented, said: UserInput) -> Signs:
+def _text(text: str, about: Documented, said: UserInput) -> Features:
     words = words_of(text)
     head, comma, tail = text.partition(",")
     numbers = {float(word[:20]) for word in words if word.isdecimal()}
     year = _YEAR.search(text)
     new_year = bool(year and not _is_year_given(int(year[0]), said))
     after = said.text.partition(text)[2]
-    signs: Signs = {
+    features: Features = {
         "text": 1,
         "said exactly": text in said.text,
         "said in quotes": text in said.details["quotes"],
@@ -194,14 +198,14 @@ def _text(text: str, about: Documented, said: UserInput) -> Signs:
         "digits": bool(numbers),
     }
     if text in said.text:
-        signs |= dict.fromkeys(("stand-in", "link", "tail added"), 0)
+        features |= dict.fromkeys(("stand-in", "link", "tail added"), 0)
     if numbers:
         known = [
             n for n in numbers if n == 0 or {n, n - 12} & said.numbers or _is_year_given(n, said)
         ]
-        signs["numbers said"] = len(known) / len(numbers)
-        signs["numbers not said"] = 1 - signs["numbers said"]
-    return signs
+        features["numbers said"] = len(known) / len(numbers)
+        features["numbers not said"] = 1 - features["numbers said"]
+    return features
 
 
 def _is_year_given(year: float, said: UserInput) -> bool:
@@ -209,7 +213,7 @@ def _is_year_given(year: float, said: UserInput) -> bool:
     return year > 1900 and bool({year, year % 100, *near} & said.numbers)
 
 
-def _form(text: str, about: Documented) -> Signs:
+def _form(text: str, about: Documented) -> Features:
     """How the value's form compares with the documentation's examples."""
     form, forms = shape(text), [shape(each) for each in about.examples]
     if not forms:

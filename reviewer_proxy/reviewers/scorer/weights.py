@@ -14,9 +14,9 @@ from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.reviewers.scorer.encoder import spoken
 
 #: Named measurements of one part of a draft.
-Signs = dict[str, float]
-#: By kind of part, a weight for each sign.
-Table = dict[str, Signs]
+Features = dict[str, float]
+#: By kind of part, a weight for each feature.
+Table = dict[str, Features]
 #: An `opening` draft answers a first request under a short system prompt. All else is `later`.
 StageName = Literal["opening", "later"]
 
@@ -54,15 +54,17 @@ class Weights(msgspec.Struct, frozen=True):
         return msgspec.json.format(msgspec.json.encode(self, order="sorted"), indent=1).decode()
 
 
-def pulls(table: Table, kind: str, signs: Signs) -> Signs:
-    """How much each sign adds to the odds that the part is wrong."""
+def contributions(table: Table, kind: str, features: Features) -> Features:
+    """How much each feature adds to the odds that the part is wrong."""
     weights = table.get(kind, {})
-    return {name: weights.get(name, 0.0) * value for name, value in signs.items()}
+    return {name: weights.get(name, 0.0) * value for name, value in features.items()}
 
 
-def hazard(table: Table, kind: str, signs: Signs) -> float:
+def hazard(table: Table, kind: str, features: Features) -> float:
     """Minus the logarithm of the chance that the part is right."""
-    logit = table.get(kind, {}).get(BIAS, -30.0) + sum(pulls(table, kind, signs).values())
+    logit = table.get(kind, {}).get(BIAS, -30.0) + sum(
+        contributions(table, kind, features).values()
+    )
     return max(logit, 0) + math.log1p(math.exp(-abs(logit)))
 
 
@@ -72,7 +74,7 @@ def risk_of(hazards: Iterable[float]) -> float:
 
 
 def stage_of(conversation: Conversation, toolset: ToolSet) -> StageName | None:
-    """None where something that the agent went by is missing, or is not in the encoder's ken."""
+    """None where something that the agent went by is missing, or the encoder cannot read it."""
     messages = conversation.transcript.messages
     if not (conversation.complete and 0 < len(toolset.tools) <= _MOST_TOOLS):
         return None
