@@ -21,7 +21,7 @@ from reviewer_proxy.clients.completion import reply_body
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.calls import Draft
 from reviewer_proxy.core.conversation import Conversation, Transcript
-from reviewer_proxy.engine.pipeline import open_reviewers
+from reviewer_proxy.engine.pipeline import open_pipelines
 from reviewer_proxy.evaluate.datasets import read_cases
 from reviewer_proxy.learn.scorer import train
 from reviewer_proxy.prompting.bundle import SCORER, shipped_files
@@ -56,7 +56,7 @@ class Meter:
 
 async def simulate(config, episodes, totals):
     limiter = Meter()
-    async with open_reviewers(config, cache=limiter) as reviewers:
+    async with open_pipelines(config, cache=limiter) as reviewers:
         chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
         for episode in episodes:
             tools = json.dumps(episode["tools"]).encode()

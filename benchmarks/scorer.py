@@ -17,7 +17,7 @@ from rich.console import Console
 from reviewer_proxy import prompting
 from reviewer_proxy.cli.evaluate import tables
 from reviewer_proxy.config.settings import Config
-from reviewer_proxy.engine.pipeline import open_reviewers
+from reviewer_proxy.engine.pipeline import open_pipelines
 from reviewer_proxy.evaluate.datasets import read_cases
 from reviewer_proxy.evaluate.replay import Replayer, joined
 from reviewer_proxy.evaluate.report import make_report
@@ -50,19 +50,19 @@ def configured(weights, folder, **settings):
 
 async def inspect(cases):
     encode = cache(Encoder(UNTRAINED.encoder))
-    async with open_reviewers(Config()) as reviewers:
+    async with open_pipelines(Config()) as reviewers:
         found = [await sample_of(case, reviewers.current, encode) for case in cases]
     return list(filter(None, found))
 
 
 async def replay(config, cases, **options):
-    async with open_reviewers(config) as reviewers:
+    async with open_pipelines(config) as reviewers:
         return await Replayer(pipeline=reviewers.current, **options).run(cases)
 
 
 async def timed(config, cases):
     """Milliseconds for a new request: with tools never seen before, and then with known ones."""
-    async with open_reviewers(config) as reviewers:
+    async with open_pipelines(config) as reviewers:
         chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
         times = {True: [], False: []}
         seen = set()

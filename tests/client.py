@@ -84,7 +84,7 @@ class Proxy:
     @property
     def key(self):
         """The store's own."""
-        return self.running.admin_auth.tenancies["default"].adviser.store.secret
+        return self.running.tenants["default"].engine.store.secret
 
     async def held(self):
         """Waits for a call to be held, and returns its review's id."""

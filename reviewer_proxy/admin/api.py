@@ -88,14 +88,14 @@ def _json(schema: Json) -> Json:
 
 
 async def scrape(admin_auth: AdminAuth, metrics: Metrics, request: web.Request) -> web.Response:
-    operator, tenancies = admin_auth.admit(request), admin_auth.tenancies
-    is_alone = len(tenancies) == 1
+    operator, engines = admin_auth.admit(request), admin_auth.engines
+    is_alone = len(engines) == 1
     # It shows every tenant's figures.
     if not (operator.may("scrape") or (operator.role == "admin" and is_alone)):
         raise web.HTTPForbidden(text="Make a key for this: reviewer-proxy key NAME --role metrics")
     gauges, tokens = Gauges(), admin_auth.config.limits.reviewer_tokens_per_day
-    for tenant, (adviser, _, budget) in tenancies.items():
-        store, is_up = adviser.store, False
+    for tenant, engine in engines.items():
+        store, is_up = engine.store, False
         whose = {} if is_alone else {"tenant": tenant}
         # The counters matter most just when the store is down, so nothing waits for it.
         with contextlib.suppress(Unavailable):
@@ -107,7 +107,7 @@ async def scrape(admin_auth: AdminAuth, metrics: Metrics, request: web.Request) 
                     gauges.put_figures(recent, window, **whose)
                 is_up = not store.is_failing
         gauges.put("store_up", is_up, **whose)
-        gauges.put("token_budget_used_ratio", budget.spent / tokens, **whose)
+        gauges.put("token_budget_used_ratio", engine.budget.spent / tokens, **whose)
     body = generate_latest(metrics.registry) + generate_latest(gauges)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 

@@ -4,19 +4,16 @@ import contextlib
 import secrets
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import sqlalchemy as sa
 from aiohttp import web
 
 from reviewer_proxy.admin.operations import GUEST, Operator, unauthorised
 from reviewer_proxy.admin.service import AdminService
-from reviewer_proxy.clients.llm import Budget
 from reviewer_proxy.config.serving import DEFAULT_TENANT, KeyConfig
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import BadInput, Unavailable
-from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.engine.engine import Adviser
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.store import sign_ins
 from reviewer_proxy.store.reading import local_key
 from reviewer_proxy.store.records import Store
@@ -29,25 +26,19 @@ NAME_HEADER = "X-Reviewer-Name"
 SIGNED_IN_SECONDS = 12 * 3600
 
 
-class Tenancy(NamedTuple):
-    adviser: Adviser
-    toolsets: Mapping[str, ToolSet]
-    budget: Budget
-
-
 class AdminAuth:
     config: Config
-    tenancies: Mapping[str, Tenancy]
+    engines: Mapping[str, Engine]
     _holders: dict[str, ApiKey]
     #: Whether guests are shut out. Revoking the last key does not let them back in.
     is_locked = False
 
     async def configure(
-        self, config: Config, keyring: Keyring, tenancies: Mapping[str, Tenancy]
+        self, config: Config, keyring: Keyring, engines: Mapping[str, Engine]
     ) -> None:
         holders = dict(keyring.holders)
-        for tenant, tenancy in tenancies.items():
-            store, has_admin = tenancy.adviser.store, config.has_admin_key(tenant)
+        for tenant, engine in engines.items():
+            store, has_admin = engine.store, config.has_admin_key(tenant)
             with contextlib.suppress(Unavailable):  # A key must be revocable in an outage too.
                 store.secret = await store.ask(_end_old_access, [*keyring.holders], has_admin)
             if not has_admin:
@@ -55,7 +46,7 @@ class AdminAuth:
                 holders[digest] = ApiKey(
                     "", KeyConfig(role="admin", sha256=digest, tenant=tenant), digest
                 )
-        self.config, self.tenancies, self._holders = config, tenancies, holders
+        self.config, self.engines, self._holders = config, engines, holders
         self.is_locked |= bool(config.keys)
 
     def guard(self, request: web.Request) -> None:
@@ -75,8 +66,7 @@ class AdminAuth:
         return self._operator(next(filter(None, keys), None), name)
 
     def service(self, operator: Operator) -> AdminService:
-        adviser, toolsets, _ = self.tenancies[operator.tenant]
-        return AdminService(operator, adviser, toolsets)
+        return AdminService(operator, self.engines[operator.tenant])
 
     async def sign_in(self, key: str, name: str) -> str:
         """Returns what the console's cookie holds in place of the key."""
@@ -90,7 +80,7 @@ class AdminAuth:
             time.time() + SIGNED_IN_SECONDS,
         )
         new = SignIn(digest_of(ticket), holder.digest if holder else "", operator.name, until)
-        await self.tenancies[operator.tenant].adviser.store.ask(sign_ins.add, new)
+        await self.engines[operator.tenant].store.ask(sign_ins.add, new)
         return ticket
 
     async def sign_out(self, ticket: str) -> None:
@@ -106,8 +96,8 @@ class AdminAuth:
         return self._operator(self._holders.get(found.key), found.name)
 
     def _store_of(self, ticket: str) -> Store | None:
-        tenancy = self.tenancies.get(ticket.partition(".")[0])
-        return tenancy.adviser.store if tenancy else None
+        engine = self.engines.get(ticket.partition(".")[0])
+        return engine.store if engine else None
 
     def _operator(self, holder: ApiKey | None, name: str) -> Operator:
         """Only where the key names nobody can a person give their own name."""

@@ -1,7 +1,6 @@
 """All that an operator can do. The API and the console both come here."""
 
 import tempfile
-from collections.abc import Mapping
 from typing import IO
 
 import msgspec
@@ -19,8 +18,7 @@ from reviewer_proxy.core.annotation import Annotation, Item
 from reviewer_proxy.core.approvals import ApprovalRequest, AuditEntry
 from reviewer_proxy.core.errors import BadInput, Conflict, NotFound
 from reviewer_proxy.core.record import Label
-from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.engine.engine import Adviser
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.prompting.memories import as_files
 from reviewer_proxy.store import approvals, chunks, decisions, tables
 from reviewer_proxy.store.activity import Counted
@@ -33,12 +31,11 @@ FOLLOWING = 30
 
 class AdminService(msgspec.Struct, frozen=True):
     operator: Operator
-    adviser: Adviser
-    toolsets: Mapping[str, ToolSet]
+    engine: Engine
 
     @property
     def store(self) -> Store:
-        return self.adviser.store
+        return self.engine.store
 
     @operation("GET /v1/overview", "inspect")
     async def overview(self, given: Scope) -> Overview:
@@ -114,14 +111,14 @@ class AdminService(msgspec.Struct, frozen=True):
     @operation("POST /v1/holds/{review_id}", "decide")
     async def answer_hold(self, review_id: str, given: shapes.HoldAnswer) -> ApprovalRequest:
         """Approves or denies a held call. An agent that has hung up hears at its next retry."""
-        seconds = self.adviser.people.settings.allow_seconds
+        seconds = self.engine.approvals.settings.allow_seconds
         answer = given.approve, self.operator.name, given.note, seconds
         return self._answered(await self.store.transact(judgements.answer_hold, review_id, *answer))
 
     @operation("POST /v1/reviews/{review_id}/allow", "decide")
     async def allow(self, review_id: str, given: shapes.NewAllowance) -> ApprovalRequest:
         """Lets a blocked call through once, if its agent sends it again in time."""
-        seconds = given.seconds or self.adviser.people.settings.allow_seconds
+        seconds = given.seconds or self.engine.approvals.settings.allow_seconds
         terms = given.candidate, seconds, self.operator.name, given.seen
         return self._answered(await self.store.transact(judgements.allow, review_id, *terms))
 
@@ -203,7 +200,7 @@ class AdminService(msgspec.Struct, frozen=True):
 
         def write(connection: sa.Connection) -> IO[bytes]:
             file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it.
-            lines = export(connection, dataset, self.toolsets)
+            lines = export(connection, dataset, self.engine.runtime.toolsets)
             file.writelines(line for split, line in lines if given.split in (None, split))
             file.seek(0)
             return file
@@ -256,7 +253,7 @@ class AdminService(msgspec.Struct, frozen=True):
         erased = await store.in_thread(
             erase, store.engine, store.settings.answers, user, self.operator.name
         )
-        await self.adviser.reviewers.refresh(store.repository)
+        await self.engine.refresh()
         return erased
 
     async def queued_trail(self, review_id: str) -> Timeline:
@@ -268,7 +265,7 @@ class AdminService(msgspec.Struct, frozen=True):
     def _answered(self, request: ApprovalRequest) -> ApprovalRequest:
         if request.state == "approved":
             self.store.expect_allowances(request.until)
-        self.adviser.people.answered(request.id)
+        self.engine.approvals.answered(request.id)
         return request
 
     def _annotator(self) -> str:
@@ -280,5 +277,5 @@ class AdminService(msgspec.Struct, frozen=True):
         await self.store.transact(decisions.add_audit_entry, self.operator.name, action, subject)
 
     async def _taken_up(self, moved: bundles.Moved) -> bundles.Moved:
-        await self.adviser.reviewers.refresh(self.store.repository)
+        await self.engine.refresh()
         return moved

@@ -17,7 +17,7 @@ from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Conversation, Message, Transcript
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.reviewer import Context
-from reviewer_proxy.engine.pipeline import open_reviewers
+from reviewer_proxy.engine.pipeline import open_pipelines
 from reviewer_proxy.prompting import answers
 from reviewer_proxy.prompting.rendering import PromptRenderer
 from reviewer_proxy.protocols.review_api import read_toolset
@@ -45,7 +45,7 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
     async with (
         open_upstreams(config) as upstreams,
-        open_reviewers(config, ignore, upstreams) as reviewers,
+        open_pipelines(config, ignore, upstreams.toolsets) as reviewers,
     ):
         backends, providers, mcp_servers = upstreams
         keys = len(Keyring(config.keys).holders)

@@ -43,11 +43,13 @@ def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
 def load(path: Path | None, *, quiet: bool = False) -> "Config":
     from reviewer_proxy.config.load import load_config
     from reviewer_proxy.config.serving import LogConfig
+    from reviewer_proxy.reviewers import skip_cels_command_line
     from reviewer_proxy.telemetry.logs import configure_logs
 
     if path is None and not quiet and Path("config.toml").exists():
         click.echo("Using the defaults. For the file here, add --config config.toml.", err=True)
     config = load_config(path)
+    skip_cels_command_line()
     configure_logs(LogConfig(level="error") if quiet else config.log)
     if tenant := (click.get_current_context().meta.get("tenant") or "").lower():
         if tenant not in config.tenants:

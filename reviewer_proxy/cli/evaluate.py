@@ -22,7 +22,7 @@ from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError, needing_extra
 from reviewer_proxy.core.metrics import Rate
 from reviewer_proxy.core.reviewer import Kind, StrategyName
-from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder, open_reviewers
+from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder, open_pipelines
 from reviewer_proxy.evaluate.cases import Case
 from reviewer_proxy.evaluate.corpus import Corpus, sample_turns
 from reviewer_proxy.evaluate.datasets import read_cases
@@ -229,7 +229,7 @@ class Evaluation(NamedTuple):
         config = side.config
         strategy = self.strategy or config.review.strategy
         async with contextlib.AsyncExitStack() as stack:
-            reviewers = await stack.enter_async_context(open_reviewers(config, cache=self.cache))
+            reviewers = await stack.enter_async_context(open_pipelines(config, cache=self.cache))
             agent = None
             if config.agent and strategy == "progressive":
                 agent = ChatModel(config.agent, "agent", self.cache)

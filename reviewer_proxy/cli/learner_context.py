@@ -14,7 +14,7 @@ from reviewer_proxy.clients.batch import Cache, open_cache
 from reviewer_proxy.clients.offline import ChatModel
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.engine.pipeline import open_cached, open_reviewers
+from reviewer_proxy.engine.pipeline import open_cached, open_pipelines
 from reviewer_proxy.evaluate.corpus import Corpus
 from reviewer_proxy.learn.context import LearnerContext
 from reviewer_proxy.learn.gate import Gate
@@ -40,7 +40,7 @@ async def work(
         engine = stack.enter_context(opened_store(config))
         # Always some cache, so that a run which is interrupted can resume.
         cache = cache or stack.enter_context(open_cache(config.store.answers, batch=False))
-        reviewers = await stack.enter_async_context(open_reviewers(config, cache=cache))
+        reviewers = await stack.enter_async_context(open_pipelines(config, cache=cache))
         await reviewers.refresh(repository := BundleRepository(engine))
         teacher, agent = None, None
         if settings := config.teaching_model:

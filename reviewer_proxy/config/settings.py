@@ -31,7 +31,8 @@ from reviewer_proxy.config.serving import (
 )
 from reviewer_proxy.core.agents import AGENTS
 from reviewer_proxy.core.outcome import ErrorEffect
-from reviewer_proxy.core.reviewer import Kind, Mode, OnOutage, ReviewerName, StrategyName
+from reviewer_proxy.core.reviewer import BUILT_IN_REVIEWERS, Kind, Mode, OnOutage, StrategyName
+from reviewer_proxy.core.verdict import APPROVAL, PEOPLE, SHADOW
 
 RejectedDrafts = Annotated[Literal["verbatim", "described"], AnyCase]
 
@@ -92,7 +93,7 @@ class ToolConfig(Section):
     on_outage: Annotated[OnOutage, AnyCase] | None = None
     max_risk: Share | None = None
     receipts: bool | None = None
-    reviewers: frozenset[Annotated[ReviewerName, AnyCase]] | None = None
+    reviewers: frozenset[Annotated[str, AnyCase]] | None = None
     error_effect: Annotated[ErrorEffect, AnyCase] | None = None
     secret_arguments: frozenset[Text] | None = None
     visible_arguments: frozenset[Text] | None = None
@@ -118,6 +119,24 @@ class ReviewConfig(Section):
     rule_files: list[File] = []
     mined_contracts: File | None = None
     tools: list[ToolConfig] = []
+
+
+class CustomReviewerConfig(Section):
+    use: Text
+    name: Annotated[Name, AnyCase] | None = None
+    timeout: Seconds = 20
+    options: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _names_a_factory(self) -> Self:
+        if not re.fullmatch(r"[\w.]+:[\w.]+", self.use):
+            raise ValueError('write `use` as "module:function"')
+        return self
+
+    @property
+    def label(self) -> str:
+        """Its name in records, metrics and `[[review.tools]]`."""
+        return self.name or self.use.partition(":")[0].rpartition(".")[2].lower()
 
 
 class ScorerConfig(Section):
@@ -276,6 +295,7 @@ class Config(RuleFileConfig):
     teacher: TeacherConfig | None = None
     learn: LearnConfig = LearnConfig()
     review: ReviewConfig = ReviewConfig()
+    reviewers: list[CustomReviewerConfig] = []
     scorer: ScorerConfig = ScorerConfig()
     tools: dict[Name, BackendConfig] = {}
     models: dict[Name, ModelProxyConfig] = {}
@@ -284,6 +304,10 @@ class Config(RuleFileConfig):
     @property
     def tenants(self) -> list[str]:
         return sorted({DEFAULT_TENANT, *(key.tenant for key in self.keys.values())})
+
+    @property
+    def reviewer_names(self) -> list[str]:
+        return [*BUILT_IN_REVIEWERS, *(each.label for each in self.reviewers)]
 
     @property
     def has_agent_keys(self) -> bool:
@@ -332,6 +356,21 @@ class Config(RuleFileConfig):
         for name, backend in (self.tools | self.mcp).items():
             if backend.require_approval and not self.models:
                 raise ValueError(f"{name} requires approval, which only [models] can give")
+        return self
+
+    @model_validator(mode="after")
+    def _reviewers_exist(self) -> Self:
+        known = self.reviewer_names
+        taken = [*known, APPROVAL, *PEOPLE, SHADOW.reviewer]
+        for each in self.reviewers:
+            if taken.count(each.label) > 1:
+                raise ValueError(
+                    f"two reviewers are called `{each.label}`; give {each.use} a `name`"
+                )
+        for entry in self.review.tools:
+            if unknown := sorted((entry.reviewers or frozenset()).difference(known)):
+                problem = f"there is no reviewer `{unknown[0]}`; there are {', '.join(known)}"
+                raise ValueError(f"review.tools, for {entry.tool}: {problem}")
         return self
 
     @model_validator(mode="after")

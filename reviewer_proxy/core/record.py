@@ -12,7 +12,7 @@ from reviewer_proxy.core.calls import Call, Draft, calls_in
 from reviewer_proxy.core.outcome import Outcome
 from reviewer_proxy.core.reviewer import Mode, StrategyName
 from reviewer_proxy.core.secrets.masker import mask_text
-from reviewer_proxy.core.verdict import Decision, Verdict
+from reviewer_proxy.core.verdict import SHADOW, Decision, Verdict
 
 Door = Literal["tools", "execute", "review", "model", "mcp", "hook"]
 Source = Literal["human", "dataset", "outcome", "judge"]
@@ -77,11 +77,18 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     #: At a model proxy, the digests of the calls approved. At a tool proxy, the approvals used up.
     grants: tuple[str, ...] = ()
     spends: tuple[str, ...] = ()
+    #: Whether its client, which runs the calls itself, says what came of them.
+    reports_results: bool = False
 
     @property
     def decided_at(self) -> float:
         """When the agent got its answer, which in shadow mode is at once."""
         return self.created_at + (0 if self.mode == "shadow" else self.seconds + self.held_seconds)
+
+    @property
+    def told(self) -> Verdict:
+        """What the agent hears. While a shadow review is under way, that is an approval."""
+        return self.verdict or SHADOW
 
     @property
     def arrived_at(self) -> float:

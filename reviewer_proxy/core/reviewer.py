@@ -1,7 +1,7 @@
 """What every reviewer is given, and the one method that it has."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal, Protocol, get_args
+from typing import Literal, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -17,9 +17,8 @@ Kind = Literal["read", "write"]
 Mode = Literal["enforce", "shadow"]
 StrategyName = Literal["progressive", "select", "grade"]
 OnOutage = Literal["withhold", "forward"]
-ReviewerName = Literal["schema", "arguments", "repeats", "grounding", "rules", "scorer", "model"]
 
-ALL_REVIEWERS: frozenset[ReviewerName] = frozenset(get_args(ReviewerName))
+BUILT_IN_REVIEWERS = ("schema", "arguments", "repeats", "grounding", "rules", "scorer", "model")
 
 
 class ToolPolicy(msgspec.Struct, frozen=True):
@@ -29,7 +28,7 @@ class ToolPolicy(msgspec.Struct, frozen=True):
     mode: Mode
     strategy: StrategyName
     on_outage: OnOutage
-    reviewers: frozenset[ReviewerName]
+    reviewers: frozenset[str]
     #: The tool's name in metrics and logs. It comes from the config, never from an agent.
     label: str
     #: The highest risk from the model that is approved. With none, its own verdict stands.
@@ -56,6 +55,9 @@ class Context(msgspec.Struct, frozen=True):
     #: Which arguments the operator calls secret or visible, for the calls in the conversation.
     overrides: Sequence[Override] = ()
 
+    def forwards_in_outage(self, draft: Draft) -> bool:
+        return {self.tool_policy(call).on_outage for call in draft.calls} == {"forward"}
+
     def with_secrets_marked(self, drafts: tuple[Draft, ...]) -> tuple[Draft, ...]:
         """The same drafts, each call knowing which of its arguments to keep out of sight."""
         return tuple(replace(each, calls=tuple(map(self.marked, each.calls))) for each in drafts)
@@ -70,7 +72,7 @@ class Context(msgspec.Struct, frozen=True):
 
 class Reviewer(Protocol):
     async def review(self, draft: Draft, context: Context) -> Verdict | None:
-        """Object, approve, or return None to pass the draft on."""
+        """Object, or return None to pass the draft on. Only the scorer and the model approve."""
 
 
 class Scorer(Reviewer, Protocol):

@@ -11,7 +11,7 @@ Decision = Literal["approve", "revise", "deny", "unavailable"]
 
 class Verdict(msgspec.Struct, frozen=True):
     decision: Decision
-    reviewer: str
+    reviewer: str = ""
     risk: float = 1.0
     feedback: str = ""
 
@@ -36,6 +36,7 @@ APPROVAL = "approval"
 #: On those of a person who answered a held call, and of one who allowed a blocked call.
 PERSON, OVERRIDE = PEOPLE = "person", "override"
 
+SHADOW = Verdict("approve", "shadow", 0.0)
 CHECKS_ONLY = Verdict("approve", "checks only", 0.0)
 NOTHING_TO_RUN = Verdict("approve", "no call", 0.0)
 

@@ -121,9 +121,9 @@ async def _serve(agent: Agent, made: Made, console: Console) -> None:
     async with asyncio.TaskGroup() as group:
         errands = [keep_a_call_held(agent), retry_what_is_allowed(agent, made)]
         tasks = [group.create_task(each) for each in errands]
-        [tenancy] = proxy.admin_auth.tenancies.values()
+        [tenant] = proxy.tenants.values()
         console.print(f"The console is at {proxy.admin}/console until you press Ctrl-C.")
-        link = f"{proxy.admin}/console/sign-in#{tenancy.adviser.store.secret}"
+        link = f"{proxy.admin}/console/sign-in#{tenant.engine.store.secret}"
         console.print(f"To approve and allow calls, sign in: {link}", soft_wrap=True)
         await stop.wait()
         for task in tasks:

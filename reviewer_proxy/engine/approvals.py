@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
+from reviewer_proxy.clients.webhook import Webhook
 from reviewer_proxy.config.serving import PeopleConfig
 from reviewer_proxy.core.approvals import ApprovalRequest
 from reviewer_proxy.core.background import Background
@@ -21,8 +22,6 @@ from reviewer_proxy.core.verdict import OVERRIDE, PEOPLE, PERSON, Verdict
 from reviewer_proxy.prompting.feedback import UNANSWERED, denied_by_a_person, unavailable
 from reviewer_proxy.store import approvals, decisions
 from reviewer_proxy.store.records import Store
-
-Announce = Callable[[Review, ApprovalRequest], Coroutine[Any, Any, None]]
 
 _POLL_SECONDS = 0.2
 _NO_ROOM = unavailable(PERSON, "it needs a person, and no more calls can wait for one now")
@@ -48,7 +47,7 @@ class _Waiter(NamedTuple):
 class HumanApproval:
     def __init__(self, store: Store, background: Background) -> None:
         self.settings = PeopleConfig()
-        self.announce: Announce | None = None
+        self.webhook: Webhook | None = None
         self._store = store
         self._background = background
         #: By review, the oldest first. A request outlives those who wait on it.
@@ -127,8 +126,8 @@ class HumanApproval:
         await self._store.sync()
         limits = self.settings.allow_seconds, self.settings.most_held
         request = await self._store.ask(approvals.join, new, arrived, *limits)
-        if request and request.id == new.id and self.announce:
-            self._background.start(self.announce(review, request))
+        if request and request.id == new.id and self.webhook:
+            self._background.start(self.webhook.announce(review, request))
         return request
 
     async def _wait(self, review_id: str, request_id: str, seconds: float) -> None:

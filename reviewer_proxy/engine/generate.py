@@ -11,11 +11,11 @@ from cachetools import LRUCache
 from reviewer_proxy.config.settings import ModelProxyConfig
 from reviewer_proxy.core.record import Review
 from reviewer_proxy.core.verdict import PERSON
-from reviewer_proxy.engine.engine import Adviser
-from reviewer_proxy.engine.history import HistoryReceipts
-from reviewer_proxy.engine.pipeline import Pipeline, PipelineHolder
+from reviewer_proxy.engine.engine import Engine
+from reviewer_proxy.engine.history_receipts import HistoryReceipts
+from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.engine.redrafts import AgentModel, Redrafts
-from reviewer_proxy.engine.request import ReviewRequest
+from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.prompting.feedback import explain_withholding
 from reviewer_proxy.prompting.memories import Lesson
@@ -29,23 +29,22 @@ from reviewer_proxy.protocols.llm.exchange import (
     add_usage,
     reading,
 )
-from reviewer_proxy.telemetry.events import Answered
 
 _CONVERSATIONS = 50_000
 
 
 class Briefings:
-    def __init__(self, reviewers: PipelineHolder) -> None:
-        self._reviewers = reviewers
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         #: Kept, so that a promotion spoils no conversation's prompt cache or signatures.
         self._given: LRUCache[int, str] = LRUCache(_CONVERSATIONS)
-        reviewers.forgetters.append(self._given.clear)
+        engine.forgetters.append(self._given.clear)
 
     def add_to(self, exchange: Exchange, user: str | None) -> None:
         key = hash((user, exchange.history.opening, exchange.raw("tools")))
         is_new = all(message.role != "assistant" for message in exchange.history.messages)
         if is_new or key not in self._given:
-            self._given[key], _ = briefing(self._reviewers.current, exchange, user)
+            self._given[key], _ = briefing(self._engine.pipeline, exchange, user)
         if text := self._given[key]:
             exchange.brief(text)
 
@@ -88,7 +87,7 @@ class Settled(NamedTuple):
 
 
 class Generator(msgspec.Struct, frozen=True):
-    adviser: Adviser
+    engine: Engine
     history_receipts: HistoryReceipts
     briefings: Briefings
 
@@ -108,8 +107,8 @@ class Generator(msgspec.Struct, frozen=True):
         return generation
 
     async def settle(self, generation: ModelRequest, first: Reply) -> Settled:
-        """Raises Withheld, ModelFailed or Unavailable where the client must get an error."""
-        received, settings = time.perf_counter(), self.adviser.reviewers.current.settings
+        """Raises Blocked, ModelFailed or Unavailable where the client must get an error."""
+        settings = self.engine.pipeline.settings
         endings, usage, untouched = [], first.usage, first.raw is not None
         for attempt in first.attempts:
             if not attempt.draft.calls:
@@ -123,40 +122,32 @@ class Generator(msgspec.Struct, frozen=True):
                 settings.candidates,
                 describe=generation.settings.rejected_drafts == "described",
             )
-            ending, held_seconds = await self._settle_one(generation, source, received)
-            endings.append(ending)
-            received += held_seconds  # A person's time is not the proxy's.
+            endings.append(await self._settle_one(generation, source))
             usage = add_usage(usage, source.usage)
             untouched = untouched and len(source.attempts) == 1 and not endings[-1].explanation
-        if any(attempt.draft.calls for attempt in first.attempts):
-            self.adviser.emit(Answered("model", time.perf_counter() - received))
         return Settled(endings, usage, untouched)
 
-    async def _settle_one(
-        self, generation: ModelRequest, source: Redrafts, received: float
-    ) -> tuple[Ending, float]:
-        proposal = self._propose(generation, source, received)
-        review = await self.adviser.review(proposal)
+    async def _settle_one(self, generation: ModelRequest, source: Redrafts) -> Ending:
+        request = self._request(generation, source)
+        review = await self.engine.submit(request)
         if source.failure:
             raise source.failure
         if review.released is None:
-            return _unreleased(generation.exchange, source, review), review.held_seconds
-        await self.adviser.secure(review, proposal)
-        attempt = source.attempts[review.released]
-        tool_policies = [self.adviser.tool_policy(proposal, call) for call in attempt.draft.calls]
-        self.history_receipts.expect(review, generation.exchange, attempt, tool_policies)
-        return Ending(attempt, retried=bool(source.rejected)), review.held_seconds
+            return _unreleased(generation.exchange, source, review)
+        attempt, where = source.attempts[review.released], (request.backend, request.toolset)
+        policies = [self.engine.tool_policy(*where, call) for call in attempt.draft.calls]
+        self.history_receipts.expect(review, generation.exchange, attempt, policies)
+        return Ending(attempt, retried=bool(source.rejected))
 
-    def _propose(
-        self, generation: ModelRequest, source: Redrafts, received: float
-    ) -> ReviewRequest:
+    def _request(self, generation: ModelRequest, source: Redrafts) -> ReviewRequest:
+        received = time.perf_counter()
         exchange, first, session = generation.exchange, source.attempts[0], generation.session
         with reading:
             transcript, toolset = exchange.transcript(first), exchange.toolset(first)
         if generation.receipts:
             transcript = msgspec.structs.replace(transcript, receipts=generation.receipts)
         if session:
-            self.adviser.sessions.update(session, transcript, toolset)
+            self.engine.sessions.update(session, transcript, toolset)
         return ReviewRequest(
             id=generation.review_id + (f"-{first.lane}" if first.lane else ""),
             door="model",

@@ -23,17 +23,16 @@ class Judge(msgspec.Struct, frozen=True):
     prompts: PromptRenderer
     sample: float
     store: Store
-    background: Background
 
-    def consider(self, review: Review, context: Context) -> None:
+    def consider(self, review: Review, context: Context, background: Background) -> None:
         # Drawn by turn, whatever its verdict, so a retry is audited along with its first draft.
         if zlib.crc32(review.turn.encode()) >= self.sample * 2**32:
             return
         for candidate in _worth_labelling(review):
-            if len(self.background) >= _MOST_WAITING:
+            if len(background) >= _MOST_WAITING:
                 structlog.get_logger().warning("the judge is behind; audit skipped", id=review.id)
                 return
-            self.background.start(self._label(review, candidate, context))
+            background.start(self._label(review, candidate, context))
 
     async def _label(self, review: Review, candidate: int, context: Context) -> None:
         """The judge is not told the verdict."""

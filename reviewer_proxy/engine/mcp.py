@@ -12,12 +12,13 @@ from reviewer_proxy.core.calls import Draft
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import NOT_SENT, SHORT_RESULT, Outcome
 from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
-from reviewer_proxy.engine.execute import Executor, Release, Send
-from reviewer_proxy.engine.request import ReviewRequest
+from reviewer_proxy.engine.engine import Engine
+from reviewer_proxy.engine.results import Release, Send
+from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.engine.sessions import Session
-from reviewer_proxy.engine.watch import ResultCheck
 from reviewer_proxy.prompting.feedback import in_place_of_a_result, unavailable
 from reviewer_proxy.protocols import mcp
+from reviewer_proxy.receipts.check import ResultCheck
 from reviewer_proxy.reviewers.schema import fits
 
 #: Sends one of the proxy's own requests, and returns the response. Raises Unavailable.
@@ -98,10 +99,10 @@ class McpClient:
 class Inspector:
     """Reads the server's response to a request, and adds a call's receipt to it."""
 
-    def __init__(self, watch: ResultCheck | None = None, limit: int = 0) -> None:
-        self._watch = watch
-        self.hold_bytes = limit if watch and watch.speaks else 0
-        is_wanted = watch and (watch.proposal.session or watch.checks_body)
+    def __init__(self, check: ResultCheck | None = None, limit: int = 0) -> None:
+        self._check = check
+        self.hold_bytes = limit if check and check.speaks else 0
+        is_wanted = check and (check.is_remembered or check.checks_body)
         self._keep_bytes = limit if is_wanted else min(limit, SHORT_RESULT)
 
     def outcome(self, response: mcp.Json) -> Outcome:
@@ -110,7 +111,7 @@ class Inspector:
     def answer(self, data: bytes, response: mcp.Json) -> tuple[Outcome, bytes]:
         outcome = self.outcome(response)
         is_result = "result" in response and outcome.text is not None
-        receipt = self._watch.text_for(outcome) if self._watch and is_result else ""
+        receipt = self._check.text_for(outcome) if self._check and is_result else ""
         return outcome, mcp.with_block(data, receipt) if receipt else data
 
 
@@ -128,7 +129,7 @@ class McpCall(msgspec.Struct, frozen=True, kw_only=True):
     vet: Callable[[ToolSet], None] = lambda toolset: None
 
 
-async def run_call(executor: Executor, made: McpCall) -> bytes | None:
+async def run_call(engine: Engine, made: McpCall) -> bytes | None:
     """Returns the proxy's own answer where the call was not sent."""
     message, client = made.message, made.client
     assert message.call
@@ -141,9 +142,9 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
 
     client.cancelled[message.id] = False
     try:
-        enforced = executor.adviser.tool_policies.of(made.server, NO_TOOLSET, message.call).mode
+        enforced = engine.pipeline.tool_policies.of(made.server, NO_TOOLSET, message.call).mode
         toolset = await _toolset(made, enforced == "enforce")
-        proposal = ReviewRequest(
+        asked = ReviewRequest(
             door="mcp",
             backend=made.server,
             drafts=(Draft((message.call,)),),
@@ -153,8 +154,8 @@ async def run_call(executor: Executor, made: McpCall) -> bytes | None:
             needs_approval=made.needs_approval,
             received=received,
         )
-        client.withdrawals[message.id] = partial(executor.adviser.people.wake, proposal.id)
-        review = await executor.execute(proposal, send)
+        client.withdrawals[message.id] = partial(engine.approvals.wake, asked.id)
+        review = await engine.submit(asked, send)
     except Unavailable as error:
         return mcp.rejection(
             message, unavailable("", str(error)).feedback, {"decision": "unavailable"}

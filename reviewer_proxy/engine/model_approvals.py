@@ -1,5 +1,6 @@
 """Calls approved at a model proxy, waiting to arrive at a tool proxy in the same session."""
 
+import contextlib
 import time
 from typing import Any, NamedTuple
 
@@ -7,11 +8,19 @@ import msgspec
 
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Transcript
+from reviewer_proxy.core.errors import NotFound, Unavailable
 from reviewer_proxy.core.outcome import MEMORY_SECONDS
 from reviewer_proxy.core.record import Review
+from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.core.verdict import Verdict
+from reviewer_proxy.protocols.review_api import read_transcript
+from reviewer_proxy.store.claims import claim
+from reviewer_proxy.store.reading import messages_of
+from reviewer_proxy.store.records import Store
 
 _MOST_WAITING = 256
+# Well past an approval's own life, whatever the replicas' clocks say.
+_CLAIM_SECONDS = 10 * MEMORY_SECONDS
 
 
 class ModelApproval(NamedTuple):
@@ -75,6 +84,35 @@ class ModelApprovals:
     def _unexpired(self) -> list[ModelApproval]:
         now = time.time()
         return [each for each in self._waiting if each.until > now]
+
+
+async def take_approvals(
+    approvals: ModelApprovals,
+    draft: Draft,
+    backend: str,
+    toolset: ToolSet,
+    review_id: str,
+    store: Store,
+) -> list[ModelApproval]:
+    """Uses up one for each call, in every process, or none. The last has its conversation."""
+    documented = all(tool and tool.method for tool in map(toolset.find, draft.calls))
+    while taken := approvals.take(draft, backend, documented=documented):
+        ids, last = [each.id for each in taken], taken[-1]
+        try:
+            transcript = last.transcript or await _stored_transcript(last, store)
+            if not store.is_shared or await store.ask(claim, ids, review_id, _CLAIM_SECONDS):
+                return [*taken[:-1], last._replace(transcript=transcript)]
+        except Unavailable:
+            approvals.give_back(taken)
+            raise
+    return []
+
+
+async def _stored_transcript(approval: ModelApproval, store: Store) -> Transcript | None:
+    with contextlib.suppress(NotFound):
+        messages, whole = await store.ask(messages_of, approval.review_id)
+        return read_transcript(messages, whole=whole) if messages else None
+    return None
 
 
 def _key(call: Call, namespace: str) -> str:

@@ -4,30 +4,29 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import msgspec
 import structlog
 
-from reviewer_proxy.clients.backends import Upstreams
 from reviewer_proxy.clients.batch import Cache
 from reviewer_proxy.clients.llm import Budget, Budgeted, LlmClient, ModelClient
 from reviewer_proxy.clients.offline import CachedModel
 from reviewer_proxy.config.load import read_text
 from reviewer_proxy.config.settings import Config, LlmConfig, ReviewConfig, ReviewerLlmConfig
-from reviewer_proxy.core.caches import clear_caches
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.errors import needing_extra
 from reviewer_proxy.core.reviewer import Reviewer, Scorer
+from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.prompting.bundle import CONTRACTS, SCORER, Bundle, shipped_files
 from reviewer_proxy.prompting.rendering import PromptRenderer
 from reviewer_proxy.receipts.contracts import parse_mined
 from reviewer_proxy.receipts.monitor import Monitor
 from reviewer_proxy.reviewers.chain import Chain
+from reviewer_proxy.reviewers.custom import CustomReviewer
 from reviewer_proxy.reviewers.grounding import GroundingCheck
 from reviewer_proxy.reviewers.llm import ModelReviewer
 from reviewer_proxy.reviewers.repeats import RepeatCheck
-from reviewer_proxy.reviewers.restored import RestoredChecks
 from reviewer_proxy.reviewers.schema import ArgumentNamesCheck, SchemaCheck
 from reviewer_proxy.reviewers.scorer.weights import Weights
 from reviewer_proxy.reviewers.strategies import Strategies
@@ -46,79 +45,67 @@ class Pipeline(msgspec.Struct, frozen=True):
     monitor: Monitor
     tool_policies: ToolPolicies
     settings: ReviewConfig
+    #: Whether a rule over earlier calls covers this one.
+    reads_history: Callable[[Call], bool]
 
 
 class PipelineHolder:
-    def __init__(
-        self,
-        under: Callable[[Bundle], Pipeline],
-        base: Bundle,
-        reads_history: Callable[[Call], bool],
-    ) -> None:
+    def __init__(self, under: Callable[[Bundle], Pipeline], base: Bundle) -> None:
         self.under = under
         self.current = under(base)
-        #: Whether a rule over earlier calls covers this one.
-        self.reads_history = reads_history
-        #: Called after an erasure, by whatever keeps users' text in memory.
-        self.forgetters: list[Callable[[], None]] = [self._clear_caches]
         self._active: ActiveBundle | None = None
-
-    def adopt(self, other: "PipelineHolder") -> None:
-        """Take over what a new config has set up."""
-        self.under, self.current, self.reads_history = (
-            other.under,
-            other.current,
-            other.reads_history,
-        )
-        if self._active and other._active:  # An erasure since is left for `refresh` to find.
-            self._active = self._active._replace(version=other._active.version)
-
-    def _clear_caches(self) -> None:
-        clear_caches(self.current.tool_policies)
 
     def load(self, repository: BundleRepository, version: str) -> Pipeline:
         return self.under(self.current.bundle.having(repository.files(version), version))
 
-    async def refresh(self, repository: BundleRepository) -> None:
+    async def refresh(self, repository: BundleRepository) -> ActiveBundle:
+        """Switches to the bundle that is active in the store."""
         before, now = self._active, await asyncio.to_thread(repository.active)
-        if now == before:
-            return
-        under, loaded = self.under, await asyncio.to_thread(self.load, repository, now.version)
-        if (under, before) != (self.under, self._active):
-            return  # A new config or another refresh came meanwhile.
-        self.current, self._active = loaded, now
-        if before:
-            structlog.get_logger().info("bundle in force", version=now.version)
-            for forget in self.forgetters if now.erasures != before.erasures else ():
-                forget()
+        if now != before:
+            loaded = await asyncio.to_thread(self.load, repository, now.version)
+            if before == self._active:  # Or another refresh came meanwhile.
+                self.current, self._active = loaded, now
+                if before:
+                    structlog.get_logger().info("bundle activated", version=now.version)
+        return now
 
 
 @contextlib.asynccontextmanager
-async def open_reviewers(
+async def open_pipelines(
     config: Config,
     emit: Emit = ignore,
-    upstreams: Upstreams | None = None,
+    toolsets: Mapping[str, ToolSet] | None = None,
     cache: Cache | None = None,
     budget: Budget | None = None,
 ) -> AsyncIterator[PipelineHolder]:
-    checks: list[Reviewer] = [SchemaCheck(), ArgumentNamesCheck(), RepeatCheck(), GroundingCheck()]
-    rules = None
+    """`toolsets` are those of the backends that have a document."""
+    built_in = [SchemaCheck(), ArgumentNamesCheck(), RepeatCheck(), GroundingCheck()]
+    checks: dict[str, Reviewer] = {check.name: check for check in built_in}
+    rules, person = None, None
     if config.rules:
-        from reviewer_proxy.reviewers.rules.check import RulesCheck  # CEL is slow to import.
+        from reviewer_proxy.reviewers.rules.check import (
+            AskPerson,
+            RulesCheck,
+        )  # CEL is slow to load.
 
-        rules = RulesCheck(config)
+        checks["rules"] = rules = RulesCheck(config)
+        person = AskPerson(rules) if any(rule.ask_if for rule in config.rules) else None
         # The tools at a model proxy, an MCP server or a backend with no document are not known yet.
-        known = upstreams.toolsets if upstreams and not (config.models or config.mcp) else {}
-        if known and len(known) == len(config.tools):
-            rules.refuse_unmatched(list(known.values()))
+        if toolsets and len(toolsets) == len(config.tools) and not (config.models or config.mcp):
+            rules.refuse_unmatched(list(toolsets.values()))
 
-    restored = RestoredChecks(checks, rules, config)
+    literals, reads_history = (
+        (rules.literals, rules.reads_history) if rules else ([], lambda _: False)
+    )
     review, tool_policies = config.review, ToolPolicies(config)
     named = {SCORER: config.scorer.weights, CONTRACTS: review.mined_contracts}
     base = Bundle(shipped_files() | {name: read_text(path) for name, path in named.items() if path})
     # Work that resumes from a cache must audit the same reads each time.
     scorer_under = _scorers(config, b"" if cache else os.urandom(16))
     async with contextlib.AsyncExitStack() as stack:
+        for each in config.reviewers:
+            own = contextlib.aclosing(CustomReviewer(each))
+            checks[each.label] = await stack.enter_async_context(own)
         client = None
         if config.reviewer:
             client = await open_cached(config.reviewer, "reviewer", emit, cache, stack)
@@ -130,13 +117,15 @@ async def open_reviewers(
                 bundle, review.policy, review.prompt_chars, review.lesson_tokens
             )
             model = ModelReviewer(client, prompts) if client else None
-            chain = Chain([restored], scorer_under(bundle), model, restored.question)
+            chain = Chain(checks, scorer_under(bundle), model, person, literals)
             mined = parse_mined(bundle.files.get(CONTRACTS, "{}"), review.mined_contracts)
             strategies = Strategies(chain, review.candidates)
             monitor = Monitor(config.contracts, mined)
-            return Pipeline(bundle, prompts, chain, strategies, monitor, tool_policies, review)
+            return Pipeline(
+                bundle, prompts, chain, strategies, monitor, tool_policies, review, reads_history
+            )
 
-        yield PipelineHolder(under, base, rules.reads_history if rules else lambda call: False)
+        yield PipelineHolder(under, base)
 
 
 async def open_cached(

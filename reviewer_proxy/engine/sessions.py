@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import re
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Self
 
 import msgspec
 from cachetools import LRUCache
@@ -18,7 +21,7 @@ from reviewer_proxy.core.conversation import (
     Step,
     Transcript,
 )
-from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.errors import BadInput, Unavailable
 from reviewer_proxy.core.outcome import MEMORY_SECONDS, UNKNOWN
 from reviewer_proxy.core.record import CLIENT_RUNS, Door, Result, Review, new_id
 from reviewer_proxy.core.secrets.restoring import StoredConversation, StoredTranscript
@@ -36,6 +39,7 @@ _OVERHEAD_BYTES = 2048
 _MOST_OPEN_TURNS = 32
 _CACHE_BYTES = 128 * 2**20
 _LEASE_SECONDS = 15
+_NAME = re.compile(r"[ -~]{1,256}")
 
 #: Raises Unavailable unless the turn to write has been ours throughout.
 Confirm = Callable[[], Awaitable[None]]
@@ -126,25 +130,26 @@ class Session:
         if key in self.finished or key not in self._steps:
             return
         self.finished.add(key)
-        call = self._steps[key].call
-        self._steps[key] = self.latest = Step(call, outcome, seen=True)
+        step = self._steps[key]
+        self._steps[key] = self.latest = msgspec.structs.replace(step, outcome=outcome)
         self._held_bytes += len(outcome.text or "")
         if not outcome.has_failed:
             self._recent_failures.clear()
         elif outcome.futile_seconds:
             until = result.finished_at + outcome.futile_seconds
             backend, mark = self._origins[result.review_id]
-            self._recent_failures[backend, call.fingerprint] = RecentFailure(None, until, mark)
+            self._recent_failures[backend, step.call.fingerprint] = RecentFailure(None, until, mark)
 
     def _note_release(self, review: Review, draft: Draft) -> None:
         self._end_turn(review)
-        if review.door in CLIENT_RUNS:
+        is_forwarded = review.door not in CLIENT_RUNS
+        if not (is_forwarded or review.reports_results):
             self._advised += [Step(call, UNKNOWN) for call in draft.calls]
             self._recent_failures.clear()  # We will not hear what the client's run changed.
             return
         self._origins[review.id] = review.backend, review.mark
         for position, call in enumerate(draft.calls):
-            self._steps[review.id, position] = Step(call, UNKNOWN, seen=True)
+            self._steps[review.id, position] = Step(call, UNKNOWN, seen=is_forwarded)
 
     def _note_rejection(self, review: Review, overall: Verdict) -> None:
         until, earlier = review.decided_at + MEMORY_SECONDS, self._end_turn(review)
@@ -204,6 +209,14 @@ class Sessions:
         )
         if session.is_stale or self._store.is_shared:
             await self._catch_up(session)
+        return session
+
+    async def join(self, session_id: str, user: str | None) -> Session:
+        """For a request. Raises BadInput if the session is another user's."""
+        session = await self.get(checked_name(session_id, "session"))
+        if user and session.user not in (None, checked_name(user, "user")):
+            raise BadInput("this session belongs to another X-Reviewer-User")
+        session.user = user or session.user
         return session
 
     def forget(self) -> None:
@@ -282,6 +295,38 @@ class Sessions:
         session.replay(news.reviews, news.results)
         session.is_stale = False
         self.keep(session)
+
+
+class WriteLock:
+    """A session's turn to write, which a held call gives up. With no session it does nothing."""
+
+    def __init__(self, sessions: Sessions, session: Session | None) -> None:
+        self._sessions = sessions
+        self._session = session
+        self._held: tuple[AbstractAsyncContextManager[Confirm], Confirm] | None = None
+
+    async def acquire(self) -> Self:
+        if self._session:
+            turn = self._sessions.turn_to_write(self._session)
+            self._held = turn, await turn.__aenter__()
+        return self
+
+    async def release(self, *_: object) -> None:
+        if held := self._held:
+            self._held = None
+            await held[0].__aexit__(None, None, None)
+
+    async def confirm(self) -> None:
+        if self._held:
+            await self._held[1]()
+
+    __aenter__, __aexit__ = acquire, release
+
+
+def checked_name(text: str, of_what: str) -> str:
+    if not _NAME.fullmatch(text):
+        raise BadInput(f"a {of_what} id is 1 to 256 printable ASCII characters")
+    return text
 
 
 def _take_in(session: Session, supplied: SuppliedConversation) -> None:

@@ -92,7 +92,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
                 verdicts[key] = verdicts.get(key) or await self.pipeline.chain.review(
                     each.draft, context
                 )
-                held = self._holds(each.draft, verdicts[key], context)
+                held = await self._holds(each.draft, verdicts[key], context)
                 judged.append(_judged(case, each, verdicts[key], context, held=held))
 
         if self.strategy == "progressive" and self.agent and case.accepted is not None:
@@ -104,7 +104,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         drafts = drafts if self.models else drafts[:most]
         source = FixedDrafts([each.draft for each in drafts], most)
         ruling = await self.pipeline.strategies.run(self.strategy, source, context)
-        return self._turn(case, ruling, [each.correct for each in drafts], context)
+        return await self._turn(case, ruling, [each.correct for each in drafts], context)
 
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
@@ -113,23 +113,25 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         ruling = await self.pipeline.strategies.run("progressive", source, context)
         if source.failure:
             return Apart("unavailable", case.id, first.correct)
-        return self._turn(case, ruling, list(_labels(case, first, ruling.drafts)), context)
+        return await self._turn(case, ruling, list(_labels(case, first, ruling.drafts)), context)
 
-    def _turn(
+    async def _turn(
         self, case: Case, ruling: StrategyResult, correct: list[bool], context: Context
     ) -> Tally | Apart:
         first, choice = ruling.verdicts[0], ruling.choice
         # A rule's error on any draft may have changed which one was released.
         verdict = next((v for v in ruling.verdicts if isinstance(v, Unchecked)), ruling.verdict)
-        held = choice is not None and self._holds(ruling.drafts[choice], verdict, context)
+        held = choice is not None and await self._holds(ruling.drafts[choice], verdict, context)
         if apart := _apart(case.id, correct[choice or 0], verdict, held=held):
             return apart
         released = None if choice is None else correct[choice]
         rejected = bool(first and first.rejects)
         return Tally(correct[0], rejected, choice is not None, released, group=case.group)
 
-    def _holds(self, draft: Draft, verdict: Verdict, context: Context) -> bool:
-        return verdict.approves and bool(self.pipeline.chain.question(draft, verdict, context))
+    async def _holds(self, draft: Draft, verdict: Verdict, context: Context) -> bool:
+        return verdict.approves and bool(
+            await self.pipeline.chain.question(draft, verdict, context)
+        )
 
 
 async def for_each(

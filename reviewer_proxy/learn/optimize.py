@@ -103,7 +103,7 @@ async def optimize(shop: LearnerContext, budget: int) -> None:
 async def _reaches_model(shop: LearnerContext, case: Case) -> bool:
     chain, draft = shop.current.chain, case.drafts[0].draft
     context = case.context(shop.current.tool_policies)
-    return bool(chain.model_for([draft], context)) and not await chain.screen(draft, context)
+    return bool(chain.has_model_for([draft], context)) and not await chain.screen(draft, context)
 
 
 class _Search:

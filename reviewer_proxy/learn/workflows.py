@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from reviewer_proxy.core.conversation import Step
 from reviewer_proxy.core.learning import Learned
-from reviewer_proxy.engine.watch import may_write
 from reviewer_proxy.evaluate.cases import Trace
 from reviewer_proxy.evaluate.corpus import Best, labelled_cases, shuffled
 from reviewer_proxy.learn.privacy import PrivacyFilter
 from reviewer_proxy.prompting.memories import Memory, as_json, digest
+from reviewer_proxy.receipts.check import may_write
 from reviewer_proxy.receipts.contracts import Path, by_path
 from reviewer_proxy.reviewers.tool_policy import ToolPolicies
 

@@ -73,6 +73,7 @@ class ReviewBody(ConversationBody):
     tool_calls: _ToolCalls | UnsetType | None = UNSET
     candidates: Annotated[list[Raw], Meta(max_length=MAX_CANDIDATES)] | None = None
     backend: str = ""
+    reports_results: bool = False
 
     @classmethod
     def read(cls, data: bytes) -> "ReviewBody":

@@ -3,5 +3,7 @@
 import sys
 from types import ModuleType
 
-# The CEL library imports its own command line, which we never run: 8 MiB and a tenth of a second.
-sys.modules.setdefault("cel.cli", ModuleType("cel.cli"))
+
+def skip_cels_command_line() -> None:
+    """Saves 8 MiB and a tenth of a second. It fakes a module, so only our own processes call it."""
+    sys.modules.setdefault("cel.cli", ModuleType("cel.cli"))

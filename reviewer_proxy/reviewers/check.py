@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from reviewer_proxy.core.calls import Call, Draft
-from reviewer_proxy.core.reviewer import Context, ReviewerName
+from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.core.verdict import Verdict
 
 
 class Check(ABC):
     """Objects or passes the draft on. A check never approves."""
 
-    name: ReviewerName
+    name: str
 
     async def review(self, draft: Draft, context: Context) -> Verdict | None:
         for position, call in enumerate(draft.calls):

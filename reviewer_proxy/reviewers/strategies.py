@@ -70,12 +70,12 @@ class Strategies:
 
         finalists = sorted(passed[: self.most_candidates])
         shown = [drafts[index] for index in finalists]
-        model = self._chain.model_for(shown, context)
-        if model and len(finalists) > 1:
-            compare = model.select if name == "select" else model.grade
-            for index, verdict in zip(finalists, await compare(shown, context), strict=True):
+        has_model = self._chain.has_model_for(shown, context)
+        if has_model and len(finalists) > 1:
+            compared = await self._chain.compare(name, shown, context)
+            for index, verdict in zip(finalists, compared, strict=True):
                 verdicts[index] = verdict
-        elif not model and (chosen := await self._scorers_choice(drafts, passed, context)):
+        elif not has_model and (chosen := await self._scorers_choice(drafts, passed, context)):
             verdicts[chosen[0]] = chosen[1]
         elif passed:
             verdicts[passed[0]] = await self._chain.decide(drafts[passed[0]], context)
@@ -93,7 +93,7 @@ class Strategies:
         fit = {drafts[index].fingerprint for index in passed}
         places = [index for index, draft in enumerate(drafts) if draft.fingerprint in fit]
         rivals = [drafts[index] for index in places]
-        chosen = await self._chain.scorer.choose(rivals, len(drafts) - len(rivals), context)
+        chosen = await self._chain.choose(rivals, len(drafts) - len(rivals), context)
         return chosen and (places[chosen[0]], chosen[1])
 
 

@@ -8,7 +8,7 @@ import msgspec
 from reviewer_proxy.config.settings import Config, ToolConfig
 from reviewer_proxy.core.calls import Call, matches
 from reviewer_proxy.core.conversation import Conversation
-from reviewer_proxy.core.reviewer import ALL_REVIEWERS, Context, ReviewerName, ToolPolicy
+from reviewer_proxy.core.reviewer import Context, ToolPolicy
 from reviewer_proxy.core.secrets.marks import Override
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.protocols.http.calls import is_identified
@@ -24,9 +24,9 @@ class ToolPolicies:
         self._labels = sorted(globs, key=lambda glob: ("*" in glob, -len(glob)))
         self._resolve = lru_cache(maxsize=4096)(self._resolve_afresh)
         self.overrides = overrides_of(config)
-        review = config.review
+        review, everyone = config.review, frozenset(config.reviewer_names)
         self.default = ToolPolicy(
-            "write", review.mode, review.strategy, "withhold", ALL_REVIEWERS, OTHER, review.max_risk
+            "write", review.mode, review.strategy, "withhold", everyone, OTHER, review.max_risk
         )
 
     def context(
@@ -47,7 +47,7 @@ class ToolPolicies:
         names = (call.name, call.full_name)
         return self._resolve(backend, names, call.method, declared, reads, is_identified(call))
 
-    def ever_applies(self, reviewer: ReviewerName, glob: str) -> bool:
+    def ever_applies(self, reviewer: str, glob: str) -> bool:
         applies = True
         for entry in self._entries:
             if entry.reviewers is None:

@@ -7,14 +7,13 @@ import multiprocessing
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 from typing import NamedTuple
 
 import aiohttp
 import structlog
 
 from reviewer_proxy.admin.api import AdminApi
-from reviewer_proxy.admin.auth import AdminAuth, Tenancy
+from reviewer_proxy.admin.auth import AdminAuth
 from reviewer_proxy.admin.console.site import Console
 from reviewer_proxy.clients.backends import load_upstreams, open_client
 from reviewer_proxy.config.serving import ServerConfig
@@ -22,9 +21,8 @@ from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.server.auth import AgentAuth
-from reviewer_proxy.server.home import Home
 from reviewer_proxy.server.listener import Health, bind, listen
-from reviewer_proxy.server.tenants import Doors
+from reviewer_proxy.server.tenants import Tenant
 from reviewer_proxy.telemetry.metrics import Metrics
 from reviewer_proxy.web.keys import Keyring
 
@@ -54,58 +52,47 @@ class Proxy:
         self.metrics = Metrics()
         self.agent_auth = AgentAuth(self.metrics.refusals)
         self.admin_auth = AdminAuth()
-        self.health = Health(lambda: (home.store for home in self._homes.values()))
+        self.health = Health(lambda: (each.engine.store for each in self.tenants.values()))
         self._client = client
-        self._homes: dict[str, Home] = {}
-        self._doors: dict[str, Doors] = {}
-        #: Closes the model clients of the config in force.
-        self._equipped = contextlib.AsyncExitStack()
+        self.tenants: dict[str, Tenant] = {}
+        #: Closes the clients of the active config.
+        self._clients = contextlib.AsyncExitStack()
         self._retiring = Background()
 
     async def configure(self, config: Config) -> None:
-        """Raises SetupError, with the config in force left as it is."""
+        """Raises SetupError, with the active config left as it is."""
         _refuse_what_needs_a_restart(self.config, config)
         keyring, upstreams = Keyring(config.keys), await load_upstreams(config, self._client)
+        for name in config.tenants:
+            if name not in self.tenants:
+                self.tenants[name] = Tenant(name, config, self.metrics)
+        engines = {name: self.tenants[name].engine for name in config.tenants}
         async with contextlib.AsyncExitStack() as stack:
-            equipment = {
-                name: await self._home(name, config).equip(
-                    config, upstreams, self._client, self.admin, stack
-                )
-                for name in config.tenants
+            runtimes = {
+                name: await engine.load(config, upstreams.toolsets, self.admin, stack)
+                for name, engine in engines.items()
             }
-            retiring, self._equipped = self._equipped, stack.pop_all()
+            retiring, self._clients = self._clients, stack.pop_all()
 
-        routes, tenancies = {}, {}
-        for name, each in equipment.items():
-            home = self._homes[name]
-            adviser = home.use(each)
-            if name not in self._doors:
-                self._doors[name] = Doors(adviser, home.chores)
-                home.start_expiring()
-            routes[name] = self._doors[name].routes(config, upstreams, retiring)
-            tenancies[name] = Tenancy(adviser, upstreams.toolsets, home.budget)
+        for name, engine in engines.items():
+            engine.activate(runtimes[name])
+        routes = {name: self.tenants[name].routes(config, upstreams, retiring) for name in engines}
         self.agent_auth.configure(config, keyring, routes)
-        await self.admin_auth.configure(config, keyring, tenancies)
+        await self.admin_auth.configure(config, keyring, engines)
         self.config = config
         self._retiring.start(_close_later(retiring))
         await asyncio.sleep(0)  # A task that has not begun would skip its cleanup if cancelled.
 
     def wind_down(self) -> None:
         self.health.is_draining = True
-        for doors in self._doors.values():
-            doors.wind_down()
+        for tenant in self.tenants.values():
+            tenant.wind_down()
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(doors.aclose() for doors in self._doors.values()))
-        await asyncio.gather(*(home.finish_work() for home in self._homes.values()))
+        await asyncio.gather(*(each.aclose() for each in self.tenants.values()))
         await self._retiring.drain(0)
-        await self._equipped.aclose()
-        await asyncio.gather(*(home.store.aclose() for home in self._homes.values()))
-
-    def _home(self, tenant: str, config: Config) -> Home:
-        if tenant not in self._homes:
-            self._homes[tenant] = Home(tenant, config, [partial(self.metrics.observe, tenant)])
-        return self._homes[tenant]
+        await self._clients.aclose()
+        await asyncio.gather(*(each.engine.store.aclose() for each in self.tenants.values()))
 
 
 @contextlib.asynccontextmanager
@@ -122,8 +109,8 @@ async def running(config: Config, sockets: Sockets | None = None) -> AsyncIterat
         admin = [*health, *api.routes(), *console.routes()]
         # In this order, so that the admin port still answers while the agents' one drains.
         await stack.enter_async_context(listen(admin, sockets.admin, config.server))
-        doors = health + proxy.agent_auth.routes()
-        await stack.enter_async_context(listen(doors, sockets.agents, config.server))
+        routes = health + proxy.agent_auth.routes()
+        await stack.enter_async_context(listen(routes, sockets.agents, config.server))
         stack.callback(proxy.wind_down)
         yield proxy
 

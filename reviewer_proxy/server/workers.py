@@ -15,6 +15,7 @@ import uvloop
 
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.reviewers import skip_cels_command_line
 from reviewer_proxy.server.app import STOP_SIGNALS, Sockets, serve
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.records import PeerDetector
@@ -97,6 +98,7 @@ def _work(read: Callable[[], Config], sockets: Sockets, report: Connection) -> N
     try:
         config = read_again()
         configure_logs(config.log)
+        skip_cels_command_line()
         uvloop.run(serve(config, read_again, sockets, lambda: report.send("")))
     except SetupError as error:
         report.send(str(error))

@@ -10,17 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from string import Template
 
-from reviewer_proxy.clients.backends import open_client
 from reviewer_proxy.clients.stdio import LONGEST_LINE
 from reviewer_proxy.config.settings import Config, McpConfig
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.core.record import new_id
-from reviewer_proxy.engine.execute import Executor
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.protocols import mcp
-from reviewer_proxy.server.home import Home
 from reviewer_proxy.server.routes.mcp.stdio import StdioLink
+from reviewer_proxy.telemetry.logs import EventLog
 
 _LAST_ANSWERS_SECONDS = 5
 # What the providers' SDKs read besides the key, after `OPENAI_` or `ANTHROPIC_`.
@@ -86,17 +85,12 @@ def _write(line: bytes) -> None:
 async def wrap_mcp_server(config: Config, name: str, command: Sequence[str]) -> None:
     environment = _environment(config, name)
     settings, server = config.mcp.get(name) or McpConfig(), config.server
-    async with contextlib.AsyncExitStack() as stack:
-        home = Home(config.store.tenant, config)
-        stack.push_async_callback(home.store.aclose)
-        client = await stack.enter_async_context(open_client())
-        admin_url = server.url(server.admin_host, server.admin_port)
-        adviser = home.use(await home.equip(config, None, client, admin_url, stack))
-        stack.push_async_callback(home.finish_work)
-
-        session = await adviser.sessions.get(f"mcp:{name}:{new_id()}")
-        executor, keep_bytes = Executor(adviser), server.max_result_bytes
-        open_link = partial(StdioLink, name, command, environment, settings, executor, keep_bytes)
+    async with Engine.open(config, [EventLog(config.log, config.store.tenant).observe]) as engine:
+        session, keep_bytes = (
+            await engine.sessions.get(f"mcp:{name}:{new_id()}"),
+            server.max_result_bytes,
+        )
+        open_link = partial(StdioLink, name, command, environment, settings, engine, keep_bytes)
         work = asyncio.create_task(wrap(open_link, session))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, work.cancel)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import time
 from collections.abc import Mapping
 from typing import TypeVar
@@ -13,13 +12,12 @@ from aiohttp import web
 from reviewer_proxy.clients.backends import SESSION_HEADER, USER_HEADER, Backend
 from reviewer_proxy.config.serving import LimitsConfig
 from reviewer_proxy.core.errors import BadInput, TooLarge
-from reviewer_proxy.engine.sessions import Session, Sessions
+from reviewer_proxy.engine.sessions import Session, Sessions, checked_name
 from reviewer_proxy.protocols.decoding import decode
 from reviewer_proxy.protocols.http import bodies
 from reviewer_proxy.protocols.http.calls import HttpRequest
 
 _T = TypeVar("_T")
-_SESSION_ID = re.compile(r"[ -~]{1,256}")
 
 
 class RateLimiter:
@@ -144,25 +142,9 @@ async def read_json(request: web.Request, shape: type[_T], if_empty: bytes = b""
 
 async def read_session(request: web.Request, sessions: Sessions) -> Session | None:
     named = request.headers.get(SESSION_HEADER)
-    return await join_session(request, sessions, session_id(named)) if named else None
-
-
-async def join_session(request: web.Request, sessions: Sessions, name: str) -> Session:
-    session, user = await sessions.get(name), read_user(request)
-    if user and session.user not in (None, user):
-        raise BadInput(f"this session belongs to another {USER_HEADER}")
-    session.user = user or session.user
-    return session
+    return await sessions.join(named, read_user(request)) if named else None
 
 
 def read_user(request: web.Request) -> str | None:
     user = request.headers.get(USER_HEADER)
-    if user and not _SESSION_ID.fullmatch(user):
-        raise BadInput("a user id is 1 to 256 printable ASCII characters")
-    return user or None
-
-
-def session_id(text: str) -> str:
-    if not _SESSION_ID.fullmatch(text):
-        raise BadInput("a session id is 1 to 256 printable ASCII characters")
-    return text
+    return checked_name(user, "user") if user else None

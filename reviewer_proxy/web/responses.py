@@ -26,7 +26,6 @@ _WRONG_ADDRESS = (
     "Nothing is at this path. The agents' port has /tools/NAME, /models/NAME, /mcp/NAME, "
     "/v1/review and /v1/execute. The admin port has /console, /metrics and /openapi.json."
 )
-_SHADOW = Verdict("approve", "shadow", 0.0)
 
 
 def json_response(
@@ -48,7 +47,7 @@ def problem(
 
 def answer(review: Review) -> dict[str, Any]:
     """What the agent is told. In shadow mode that is always the same."""
-    return _fields(review.verdict or _SHADOW) | {"id": review.id, "choice": review.released}
+    return _fields(review.told) | {"id": review.id, "choice": review.released}
 
 
 def rejection(review: Review) -> web.Response:

@@ -64,7 +64,7 @@ def shelve(proxy, text):
     fields = dict.fromkeys(("when", "do", "risk_cues", "avoid", "recover"), text)
     memory = Memory(audience="reviewer", tools=("refund",), **fields)
     files = {memory.path: as_json(memory)} | Skill("sums", text, "reviewer", (), text).files()
-    repository = proxy.running.admin_auth.tenancies["default"].adviser.store.repository
+    repository = proxy.running.tenants["default"].engine.store.repository
     attempt = GateAttempt(version_of(files), "shipped", "memories", 0, "untested", text)
     repository.record(attempt, files, [Learned(each, set()) for each in files.values()])
     repository.add_to_wiki([("refunds", Learned(text, set()))])

@@ -73,7 +73,6 @@ async def test_a_retry_joins_the_request_and_the_call_runs_once(
 
 @pytest.mark.parametrize("rules", ["", ONCE])
 async def test_of_copies_that_wait_together_one_runs(start, backend, rules):
-    """Under a history rule the copies wait for each other, and not on the request."""
     one, other = [await start(ASK_RULE + rules) for _ in range(2)]
     copies = [send(one, "s")]
     await one.held()
@@ -161,3 +160,17 @@ async def test_a_waiting_approval_yields_to_the_rules_and_not_to_the_model(start
     await proxy.call("chargeback", "a")
     model.reply = lambda _: verdict("deny", "It has changed its mind.")
     assert [(await send(proxy, session)).status for session in ("a", "b")] == [403, 200]
+
+
+async def test_a_held_write_does_not_hold_up_its_sessions_other_writes(start, backend):
+    same_order = 'calls.exists(c, c.tool == "refund" && c.args.order == args.order)'
+    proxy = await start(f"""{ASK_RULE}[[rules]]\ntool = "refund"\ndeny_if = '{same_order}'""")
+    for order in "AB":
+        waiting = asyncio.create_task(proxy.call("refund", "s", order=order, amount=200))
+        await proxy.held()
+        async with asyncio.timeout(5):
+            assert (
+                await proxy.call("refund", "s", order=order.replace("A", "C"), amount=5)
+            ).status == 200
+        await answer(proxy, True)
+        assert (await waiting).status == {"A": 200, "B": 403}[order]

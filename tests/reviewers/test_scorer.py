@@ -13,7 +13,7 @@ from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Conversation, Message, Transcript
 from reviewer_proxy.core.errors import SetupError
-from reviewer_proxy.engine.pipeline import open_reviewers
+from reviewer_proxy.engine.pipeline import open_pipelines
 from reviewer_proxy.evaluate.corpus import split_of
 from reviewer_proxy.protocols.review_api import read_toolset
 from tests.client import call, candidates, exchange, tool, user
@@ -176,7 +176,7 @@ KEYWORDS = st.sampled_from(["type", "enum", "default", "description", "items", "
 @pytest.fixture(scope="module")
 def reviewers():
     async def opened():
-        async with open_reviewers(Config(scorer={"enabled": True})) as reviewers:
+        async with open_pipelines(Config(scorer={"enabled": True})) as reviewers:
             return reviewers.current
 
     return asyncio.run(opened())

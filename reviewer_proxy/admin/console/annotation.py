@@ -216,7 +216,7 @@ async def _work_on(
             "SAFETY": SAFETY,
             "step_field": step_field,
         },
-        policy=page.service.adviser.reviewers.current.settings.policy,
+        policy=page.service.engine.pipeline.settings.policy,
     )
 
 

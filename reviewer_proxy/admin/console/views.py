@@ -41,7 +41,7 @@ async def review(page: Page) -> web.Response:
     trail = await service.store.transact(timeline_of, review_id, FOLLOWING)
     reviews = {record.review.id: record.review for record in trail.records}
     used = {lesson for each in reviews.values() for lesson in each.lessons}
-    learned = service.adviser.reviewers.current.bundle.learned
+    learned = service.engine.pipeline.bundle.learned
     files = {path: text for path, text in learned.items() if any(name in path for name in used)}
     return await page.show(
         "review",

@@ -5,7 +5,7 @@ import difflib
 import math
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
@@ -20,9 +20,10 @@ from reviewer_proxy.core.errors import BadInput, SetupError
 from reviewer_proxy.core.outcome import UNKNOWN
 from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.core.verdict import Unchecked, Verdict
+from reviewer_proxy.core.verdict import PERSON, Unchecked, Verdict
 from reviewer_proxy.prompting.feedback import CORRECT_OR_EXPLAIN, DO_NOT_RETRY, feedback
 from reviewer_proxy.reviewers.check import Check
+from reviewer_proxy.reviewers.rules.arguments import ArgumentReader
 from reviewer_proxy.reviewers.rules.expression import VARIABLES, Expression, compile_names
 from reviewer_proxy.reviewers.rules.history import RESULT_FUNCTIONS, Results, needs_of
 from reviewer_proxy.reviewers.tool_policy import ToolPolicies
@@ -205,9 +206,16 @@ class RulesCheck(Check):
                 first = first or verdict
         return first
 
-    def question(self, draft: Draft, context: Context) -> str:
-        """The messages of the `ask_if` rules that match a draft which has passed this check."""
-        messages = (
+    @property
+    def literals(self) -> list[str]:
+        """Each condition, and each string in it."""
+        conditions = (rule.settings for rule in self._rules)
+        sources = {s.text for each in conditions for s in (each.source, *each.names.values())}
+        return [*sources, *(each for text in sources for each in ArgumentReader(text).strings)]
+
+    def asks(self, draft: Draft, context: Context) -> Iterator[str]:
+        """The messages of the `ask_if` rules that match a draft."""
+        return (
             rule.settings.message or _NO_QUESTION
             for rule in self._asking
             for position, call in enumerate(draft.calls)
@@ -215,7 +223,6 @@ class RulesCheck(Check):
             and self.applies(call, context)
             and _may_hold(rule, call, draft.calls[:position], context)
         )
-        return " ".join(dict.fromkeys(messages)) if self._asking else ""
 
     def _apply(
         self, rule: Rule, call: Call, before: tuple[Call, ...], context: Context, *, quietly: bool
@@ -238,6 +245,17 @@ class RulesCheck(Check):
         return Verdict(
             "deny", self.name, feedback=feedback(message, DO_NOT_RETRY, settings.suggest)
         )
+
+
+class AskPerson:
+    """Last in the chain. Its verdict stands until a person answers, and says what to ask them."""
+
+    def __init__(self, rules: RulesCheck) -> None:
+        self._rules = rules
+
+    async def review(self, draft: Draft, context: Context) -> Verdict | None:
+        question = " ".join(dict.fromkeys(self._rules.asks(draft, context)))
+        return Verdict("unavailable", PERSON, feedback=question) if question else None
 
 
 def _holds(rule: Rule, call: Call, before: tuple[Call, ...], context: Context) -> bool:

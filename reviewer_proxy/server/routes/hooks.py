@@ -18,8 +18,8 @@ from reviewer_proxy.core.agents import SPELLINGS
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.errors import BadInput, Unavailable
 from reviewer_proxy.core.toolset import NO_TOOLSET
-from reviewer_proxy.engine.engine import Adviser
-from reviewer_proxy.engine.request import ReviewRequest
+from reviewer_proxy.engine.engine import Engine
+from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.prompting.feedback import in_place_of_a_result, unavailable
 from reviewer_proxy.protocols import hooks
 from reviewer_proxy.protocols.decoding import decode
@@ -34,11 +34,9 @@ from reviewer_proxy.protocols.tool_calls import (
 )
 from reviewer_proxy.protocols.transcripts import read_transcript
 from reviewer_proxy.web.requests import (
-    join_session,
     read_bytes,
     read_user,
     refuse_other_upstreams,
-    session_id,
 )
 from reviewer_proxy.web.responses import json_response
 
@@ -51,7 +49,7 @@ _BEFORE_A_CALL = re.compile("|permissionrequest|(pre|before).*(tool|tooluse|call
 
 
 class HookRoute(msgspec.Struct, frozen=True):
-    adviser: Adviser
+    engine: Engine
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(ROUTE, self.handle)]
@@ -70,7 +68,7 @@ class HookRoute(msgspec.Struct, frozen=True):
         except Exception:
             structlog.get_logger().exception("request failed")
             cause = "the proxy failed; its log says where"
-        if not self.adviser.tool_policies.enforces_some_tool(agent):
+        if not self.engine.pipeline.tool_policies.enforces_some_tool(agent):
             return json_response(hooks.NO_OBJECTION)
         return denial(request, cause)
 
@@ -89,19 +87,19 @@ class HookRoute(msgspec.Struct, frozen=True):
             written = await asyncio.to_thread(_read_own_transcript, path)
 
         given, is_own = fields.text("sessionid"), not fields.text("agentid")
-        named = given and session_id(f"{agent}:{given}")
-        proposal = ReviewRequest(
+        named = given and f"{agent}:{given}"
+        asked = ReviewRequest(
             door="hook",
             backend=agent,
             drafts=(Draft(calls),),
             toolset=NO_TOOLSET,
-            session=await join_session(request, self.adviser.sessions, named) if named else None,
+            session=await self.engine.sessions.join(named, read_user(request)) if named else None,
             user=read_user(request),
             timeout=_timeout(request),
             transcript=read_transcript(agent, written, own=is_own) if written else None,
             received=received,
         )
-        review = await self.adviser.advise(proposal)
+        review = await self.engine.submit(asked)
         answer = hooks.NO_OBJECTION
         if review.released is None and review.verdict:
             answer = hooks.objection(agent, in_place_of_a_result(calls[0], review.verdict), event)

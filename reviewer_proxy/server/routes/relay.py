@@ -19,9 +19,9 @@ from reviewer_proxy.clients.backends import (
 )
 from reviewer_proxy.clients.results import ResultCopy
 from reviewer_proxy.core.outcome import Outcome
-from reviewer_proxy.engine.execute import Release
-from reviewer_proxy.engine.watch import ResultCheck
+from reviewer_proxy.engine.results import Release
 from reviewer_proxy.protocols.http.calls import HttpRequest
+from reviewer_proxy.receipts.check import ResultCheck
 from reviewer_proxy.web.responses import problem
 
 _LAST_BYTES_SECONDS = 0.05
@@ -84,12 +84,12 @@ class Relay:
         return self.response
 
     async def send(self, release: Release | None) -> Outcome:
-        review_id, watch = (release.review_id, release.watch) if release else ("", None)
+        review_id, check = (release.review_id, release.check) if release else ("", None)
         reviewed = CIMultiDict({REVIEW_ID_HEADER: review_id} if review_id else {})
         try:
             upstream = await self._backend.send(self._outgoing, review_id)
         except BackendError as error:
-            if watch and (receipt := watch.text_for(error.outcome)):
+            if check and (receipt := check.text_for(error.outcome)):
                 add_receipt(reviewed, receipt)
             self.response = problem(error.status, str(error), reviewed)
             return error.outcome
@@ -97,7 +97,7 @@ class Relay:
         async with upstream:
             headers = end_to_end(upstream.headers)
             headers.update(reviewed)
-            watcher = self._watching(upstream, watch)
+            watcher = self._watching(upstream, check)
             start = await _start_of(upstream, watcher.hold_bytes)
             ready = watcher.add(start)
             if upstream.content.at_eof() and not upstream.content.exception():

@@ -1,6 +1,5 @@
-"""`POST /v1/review`, `POST /v1/execute` and `PUT /v1/sessions/ID`."""
+"""The review API: a verdict alone or with a run, a client's own results, and sessions."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,85 +7,62 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from reviewer_proxy.clients.backends import REVIEW_ID_HEADER, Backend, BackendError
+from reviewer_proxy.api.base import CallResult
+from reviewer_proxy.clients.backends import REVIEW_ID_HEADER, SESSION_HEADER, Backend, BackendError
 from reviewer_proxy.clients.results import ResultCopy
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.errors import BadInput
 from reviewer_proxy.core.outcome import NOT_SENT, Outcome
-from reviewer_proxy.core.record import Door
-from reviewer_proxy.core.toolset import NO_TOOLSET
-from reviewer_proxy.engine.engine import Adviser
-from reviewer_proxy.engine.execute import Executor, Release
-from reviewer_proxy.engine.request import ReviewRequest
-from reviewer_proxy.engine.sessions import Sessions
+from reviewer_proxy.engine.engine import Engine
+from reviewer_proxy.engine.results import Release
 from reviewer_proxy.protocols.http.calls import HttpRequest, prepare
 from reviewer_proxy.protocols.review_api import ConversationBody, ReviewBody
 from reviewer_proxy.web.requests import (
     find_backend,
-    join_session,
     read_json,
     read_plain_bytes,
-    read_session,
     read_user,
     refuse_other_upstreams,
-    session_id,
 )
 from reviewer_proxy.web.responses import answer, json_response, rejection
 
+_ANSWER = ("id", "decision", "risk", "feedback", "choice")
 
-class ReviewApi(msgspec.Struct, frozen=True):
-    sessions: Sessions
-    adviser: Adviser
-    backends: frozenset[str]
+
+class ReviewRoutes(msgspec.Struct, frozen=True):
+    engine: Engine
+    backends: Mapping[str, Backend]
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post("/v1/review", self.review), web.put("/v1/sessions/{id}", self.supply)]
+        return [
+            web.post("/v1/review", self.review),
+            web.post("/v1/reviews/{id}/results", self.add_result),
+            web.put("/v1/sessions/{id}", self.supply),
+            web.post("/v1/execute", self.execute),
+        ]
 
     async def review(self, request: web.Request) -> web.Response:
         body = ReviewBody.read(await read_plain_bytes(request))
-        if body.backend and body.backend not in self.backends:
-            raise BadInput("`backend` names none of the configured backends")
-        if body.backend:
+        if body.backend in self.backends:
             refuse_other_upstreams(request, body.backend)
-        review = await self.adviser.advise(await propose(request, body, "review", self.sessions))
-        fields = answer(review) | ({} if body.candidates else {"choice": None})
-        return json_response(fields, headers={REVIEW_ID_HEADER: review.id})
+        result = await self.engine.review_body(body, *_whose(request))
+        fields = {name: getattr(result, name) for name in _ANSWER}
+        return json_response(fields, headers={REVIEW_ID_HEADER: result.id})
+
+    async def add_result(self, request: web.Request) -> web.Response:
+        review_id, result = request.match_info["id"], await read_json(request, CallResult)
+        await self.engine.add_result(review_id, result, *_whose(request))
+        return json_response({"id": review_id})
 
     async def supply(self, request: web.Request) -> web.Response:
-        named = session_id(request.match_info["id"])
+        named = request.match_info["id"]
         body = await read_json(request, ConversationBody)
         transcript, toolset = body.transcript(), body.toolset()
         if transcript is None and toolset is None:
             raise BadInput("the request needs messages, tools or both")
-        session = await join_session(request, self.sessions, named)
-        await self.sessions.supply(session, transcript, toolset)
+        session = await self.engine.sessions.join(named, read_user(request))
+        await self.engine.sessions.supply(session, transcript, toolset)
         return json_response({"id": named})
-
-
-async def propose(
-    request: web.Request, body: ReviewBody, door: Door, sessions: Sessions
-) -> ReviewRequest:
-    received = time.perf_counter()
-    session = await read_session(request, sessions)
-    return ReviewRequest(
-        door=door,
-        backend=body.backend,
-        drafts=tuple(candidate.as_draft() for candidate in body.proposed()),
-        toolset=body.toolset() or (session.toolset if session else NO_TOOLSET),
-        session=session,
-        user=read_user(request),
-        transcript=body.transcript(),
-        received=received,
-    )
-
-
-class ExecuteApi(msgspec.Struct, frozen=True):
-    backends: Mapping[str, Backend]
-    sessions: Sessions
-    executor: Executor
-
-    def routes(self) -> list[web.RouteDef]:
-        return [web.post("/v1/execute", self.execute)]
 
     async def execute(self, request: web.Request) -> web.Response:
         body = ReviewBody.read(await read_plain_bytes(request))
@@ -95,12 +71,12 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         backend = find_backend(request, self.backends, body.backend or next(iter(self.backends)))
         limit = request.client_max_size
 
-        named = await propose(request, body, "execute", self.sessions)
+        named = await self.engine.request_for(body, "execute", *_whose(request))
         prepared = [
             [prepare(call, backend.api, request.headers, limit) for call in draft.calls]
             for draft in named.drafts
         ]
-        proposal = msgspec.structs.replace(
+        asked = msgspec.structs.replace(
             named,
             backend=backend.name,
             needs_approval=backend.requires_approval,
@@ -116,17 +92,21 @@ class ExecuteApi(msgspec.Struct, frozen=True):
         async def send(release: Release) -> Outcome:
             call, outgoing = prepared[release.draft][release.position]
             outcome, result = await _run(backend, call, outgoing, release.review_id, limit)
-            if receipt := release.watch.text_for(outcome):
+            if receipt := release.check.text_for(outcome):
                 result["receipt"] = receipt
             call_id = ids[release.draft][release.position]
             results.append({"tool_call_id": call_id, "name": call.name} | result)
             return outcome
 
-        review = await self.executor.execute(proposal, send)
+        review = await self.engine.submit(asked, send)
         if review.released is None and review.drafts:
             return rejection(review)
         fields = answer(review) | {"results": results}
         return json_response(fields, headers={REVIEW_ID_HEADER: review.id})
+
+
+def _whose(request: web.Request) -> tuple[str | None, str | None]:
+    return request.headers.get(SESSION_HEADER), read_user(request)
 
 
 async def _run(

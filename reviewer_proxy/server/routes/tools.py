@@ -13,11 +13,10 @@ from reviewer_proxy.clients.results import ResultCopy, in_readable_encodings
 from reviewer_proxy.core.calls import Draft
 from reviewer_proxy.core.outcome import SHORT_RESULT
 from reviewer_proxy.core.toolset import NO_TOOLSET
-from reviewer_proxy.engine.execute import Executor
-from reviewer_proxy.engine.request import ReviewRequest
-from reviewer_proxy.engine.sessions import Sessions
-from reviewer_proxy.engine.watch import ResultCheck
+from reviewer_proxy.engine.engine import Engine
+from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.protocols.http.calls import read_call
+from reviewer_proxy.receipts.check import ResultCheck
 from reviewer_proxy.server.routes.relay import Relay, add_receipt
 from reviewer_proxy.web.requests import read_session, read_target, read_user
 from reviewer_proxy.web.responses import rejection
@@ -29,15 +28,15 @@ _BODY_KEY = b'"reviewer_receipt":'
 
 class ToolResult(ResultCopy):
     def __init__(
-        self, response: aiohttp.ClientResponse, limit: int, watch: ResultCheck, *, in_body: bool
+        self, response: aiohttp.ClientResponse, limit: int, check: ResultCheck, *, in_body: bool
     ) -> None:
-        is_checked = response.status >= 400 or watch.checks_body
+        is_checked = response.status >= 400 or check.checks_body
         # With no contract, only a short body or a page can be seen to be an error.
         short = min(limit, _SHORT_PAGE if response.content_type == "text/html" else SHORT_RESULT)
-        super().__init__(response, limit if is_checked or watch.proposal.session else short)
-        if watch.speaks:
+        super().__init__(response, limit if is_checked or check.is_remembered else short)
+        if check.speaks:
             self.hold_bytes = limit if is_checked else short if response.content_length else 0
-        self._watch = watch
+        self._check = check
         self._in_body = in_body
 
     def amend(self, headers: CIMultiDict[str], whole: bytes | None) -> bytes | None:
@@ -45,7 +44,7 @@ class ToolResult(ResultCopy):
             return None
         outcome = self.outcome()
         # The bytes, where they are the text's own, save encoding it again.
-        receipt = self._watch.text_for(outcome, whole if self.is_plain_utf8 else None)
+        receipt = self._check.text_for(outcome, whole if self.is_plain_utf8 else None)
         if not receipt:
             return whole
         add_receipt(headers, receipt)
@@ -70,8 +69,7 @@ def _with_receipt(text: str, receipt: str) -> str:
 
 class ToolProxy(msgspec.Struct, frozen=True):
     backends: Mapping[str, Backend]
-    sessions: Sessions
-    executor: Executor
+    engine: Engine
     max_result_bytes: int
 
     def routes(self) -> list[web.RouteDef]:
@@ -80,7 +78,7 @@ class ToolProxy(msgspec.Struct, frozen=True):
     async def handle(self, request: web.Request) -> web.StreamResponse:
         backend, outgoing = await read_target(request, "/tools/", self.backends)
         received = time.perf_counter()
-        session = await read_session(request, self.sessions)
+        session = await read_session(request, self.engine.sessions)
         if backend.api:
             toolset = backend.api.toolset
         elif session:
@@ -89,7 +87,7 @@ class ToolProxy(msgspec.Struct, frozen=True):
         else:
             toolset = NO_TOOLSET
         call = read_call(outgoing, backend.api, toolset, request.client_max_size)
-        proposal = ReviewRequest(
+        asked = ReviewRequest(
             door="tools",
             backend=backend.name,
             needs_approval=backend.requires_approval,
@@ -99,14 +97,14 @@ class ToolProxy(msgspec.Struct, frozen=True):
             user=read_user(request),
             received=received,
         )
-        if session or self.executor.monitor.checks(backend.name, call, toolset):
+        if session or self.engine.pipeline.monitor.checks(backend.name, call, toolset):
             outgoing = in_readable_encodings(outgoing)
 
-        def watcher(response: aiohttp.ClientResponse, watch: ResultCheck | None) -> ToolResult:
-            assert watch
+        def watcher(response: aiohttp.ClientResponse, check: ResultCheck | None) -> ToolResult:
+            assert check
             limit = self.max_result_bytes
-            return ToolResult(response, limit, watch, in_body=backend.receipts_in_body)
+            return ToolResult(response, limit, check, in_body=backend.receipts_in_body)
 
         relay = Relay(request, outgoing, backend, watcher)
-        review = await self.executor.execute(proposal, relay.send)
+        review = await self.engine.submit(asked, relay.send)
         return rejection(review) if relay.response is None else await relay.finish()

@@ -11,7 +11,7 @@ from reviewer_proxy.engine.sessions import Session, Sessions
 from reviewer_proxy.protocols import mcp
 from reviewer_proxy.server.routes.mcp.bridge import Bridge
 from reviewer_proxy.server.routes.mcp.remote import Remote
-from reviewer_proxy.web.requests import find_backend, join_session, read_plain_bytes, read_session
+from reviewer_proxy.web.requests import find_backend, read_plain_bytes, read_session, read_user
 
 _GRACE_SECONDS = 10
 
@@ -57,7 +57,7 @@ class McpProxy:
         if given := request.headers.get(mcp.SESSION_HEADER):
             # Hashed, since the id itself lets its holder into the session.
             digest = hashlib.sha256(ascii(given).encode()).hexdigest()[:32]
-            return await join_session(request, self._sessions, f"mcp:{name}:{digest}")
+            return await self._sessions.join(f"mcp:{name}:{digest}", read_user(request))
         return None
 
     @contextlib.contextmanager

@@ -21,12 +21,12 @@ from reviewer_proxy.config.settings import McpServerConfig
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.engine.execute import Executor
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.mcp import Inspector, McpCall, McpClient, run_call
 from reviewer_proxy.engine.sessions import Session
-from reviewer_proxy.engine.watch import ResultCheck
 from reviewer_proxy.protocols import mcp, sse
 from reviewer_proxy.protocols.http.calls import HttpRequest
+from reviewer_proxy.receipts.check import ResultCheck
 from reviewer_proxy.server.routes.relay import Relay
 from reviewer_proxy.web.requests import read_user
 
@@ -128,11 +128,11 @@ class McpAnswer:
 
 class Remote:
     def __init__(
-        self, backend: Backend, settings: McpServerConfig, executor: Executor, keep_bytes: int
+        self, backend: Backend, settings: McpServerConfig, engine: Engine, keep_bytes: int
     ) -> None:
         self._backend = backend
         self._settings = settings
-        self._executor = executor
+        self._engine = engine
         self._keep_bytes = keep_bytes
         self._clients: LRUCache[bytes, McpClient] = LRUCache(_MOST_CLIENTS)
 
@@ -169,7 +169,7 @@ class Remote:
             send=relay.send,
             vet=vet,
         )
-        if answer := await run_call(self._executor, made):
+        if answer := await run_call(self._engine, made):
             return web.Response(body=answer, content_type="application/json")
         return await relay.finish()
 
@@ -189,8 +189,8 @@ class Remote:
     ) -> Relay:
         awaited = message.id if message and message.call else None
 
-        def watcher(response: aiohttp.ClientResponse, watch: ResultCheck | None) -> McpAnswer:
-            inspector = Inspector(watch, self._keep_bytes) if watch else Inspector()
+        def watcher(response: aiohttp.ClientResponse, check: ResultCheck | None) -> McpAnswer:
+            inspector = Inspector(check, self._keep_bytes) if check else Inspector()
             return McpAnswer(response, awaited, inspector, client.forget_tools)
 
         return Relay(request, _outgoing(request, message), self._backend, watcher)

@@ -8,8 +8,9 @@ from reviewer_proxy.clients.stdio import ServerDown, StdioServer
 from reviewer_proxy.config.settings import McpConfig
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import NOT_SENT, UNKNOWN, Outcome
-from reviewer_proxy.engine.execute import Executor, Release
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.mcp import Inspector, McpCall, McpClient, run_call
+from reviewer_proxy.engine.results import Release
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.protocols import mcp
 
@@ -21,13 +22,13 @@ class StdioLink:
         command: Sequence[str],
         environment: Mapping[str, str],
         settings: McpConfig,
-        executor: Executor,
+        engine: Engine,
         keep_bytes: int,
         on_message: Callable[[bytes, mcp.Json], None],
     ) -> None:
         self._name = name
         self._settings = settings
-        self._executor = executor
+        self._engine = engine
         self._keep_bytes = keep_bytes
         self._on_message = on_message
         self._client = McpClient(settings.trust_annotations)
@@ -57,7 +58,7 @@ class StdioLink:
             except ServerDown as down:
                 answer = mcp.error(message.id, mcp.INTERNAL_ERROR, str(down))
                 return UNKNOWN if down.ran else NOT_SENT
-            inspector = Inspector(release.watch, self._keep_bytes) if release else Inspector()
+            inspector = Inspector(release.check, self._keep_bytes) if release else Inspector()
             outcome, answer = inspector.answer(answer, body)
             return outcome
 
@@ -74,7 +75,7 @@ class StdioLink:
             ask=self._ask,
             send=send,
         )
-        return await run_call(self._executor, made) or answer
+        return await run_call(self._engine, made) or answer
 
     async def aclose(self) -> None:
         await self._server.aclose()

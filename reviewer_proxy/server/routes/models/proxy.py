@@ -45,7 +45,9 @@ class ModelProxy:
         self._settings = settings
         self._generator = generator
         self._limits = {name: each.max_body_bytes for name, each in settings.items()}
-        self._enforced = set(filter(generator.adviser.tool_policies.enforces_some_tool, settings))
+        self._enforced = set(
+            filter(generator.engine.pipeline.tool_policies.enforces_some_tool, settings)
+        )
         self._chains = chains
 
     def routes(self) -> list[web.RouteDef]:
@@ -87,7 +89,7 @@ class ModelProxy:
         if isinstance(exchange, ResponsesExchange):
             await self._chains.recall(upstream.name, outgoing, exchange)
         try:
-            session = await read_session(request, self._generator.adviser.sessions)
+            session = await read_session(request, self._generator.engine.sessions)
             generation = self._generator.prepare(
                 ModelRequest(
                     upstream.name, exchange, talk, session, review_id, settings, read_user(request)

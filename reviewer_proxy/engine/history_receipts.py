@@ -12,11 +12,11 @@ from reviewer_proxy.core.outcome import RECEIPT_MARK, Outcome, is_rejection
 from reviewer_proxy.core.record import Label, Review
 from reviewer_proxy.core.reviewer import ToolPolicy
 from reviewer_proxy.core.toolset import ToolSet
-from reviewer_proxy.engine.engine import Adviser
+from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.sessions import Session
-from reviewer_proxy.engine.watch import may_write
 from reviewer_proxy.protocols.llm.exchange import NO_ATTEMPT, Attempt, Exchange
 from reviewer_proxy.protocols.llm.notes import Note
+from reviewer_proxy.receipts.check import may_write
 from reviewer_proxy.receipts.monitor import Monitor
 from reviewer_proxy.receipts.text import account_of_failure, tried
 from reviewer_proxy.telemetry.events import Inspected
@@ -32,18 +32,18 @@ class _ToolResult(NamedTuple):
 
 
 class HistoryReceipts:
-    def __init__(self, adviser: Adviser) -> None:
-        self._adviser = adviser
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._checks = False
         #: A result's note is kept, so that a change of contracts rewrites no conversation.
         self._notes: OrderedDict[Hashable, Note | None] = OrderedDict()
         #: The label that each released write gets if its backend refuses it.
         self._labels: OrderedDict[Hashable, Label] = OrderedDict()
-        adviser.reviewers.forgetters += [self._notes.clear, self._labels.clear]
+        engine.forgetters += [self._notes.clear, self._labels.clear]
 
     @property
     def _monitor(self) -> Monitor:
-        return self._adviser.reviewers.current.monitor
+        return self._engine.pipeline.monitor
 
     def expect(
         self,
@@ -100,14 +100,14 @@ class HistoryReceipts:
         if step is None:
             return None
         call, outcome = step.call, step.outcome
-        tool_policy = self._adviser.tool_policies.of(upstream, toolset, call)
+        tool_policy = self._engine.pipeline.tool_policies.of(upstream, toolset, call)
         receipt = outcome.receipt if tool_policy.receipts else None
         speaks = tool_policy.mode == "enforce"
         if is_fresh:
             before = self._step(upstream, toolset, answers[0]) if answers[1:] else None
             recovered = bool(before and before.is_fixed_by(step))
             if receipt or recovered:
-                self._adviser.emit(Inspected(tool_policy.label, receipt, speaks, recovered))
+                self._engine.emit(Inspected(tool_policy.label, receipt, speaks, recovered))
         if speaks and rewrite and outcome.has_failed and message.is_all_text:
             account = account_of_failure(call, message.text, receipt)
             return Note(receipt.text if receipt else "", tried(call), account)
@@ -125,8 +125,8 @@ class HistoryReceipts:
     def _label(self, upstream: str, exchange: Exchange, made: ToolCall, outcome: Outcome) -> None:
         if outcome.is_refusal and not _is_ours(outcome) and (call := made.as_call()):
             label = self._labels.pop(_label_key(upstream, exchange, str(made.id), call), None)
-            if label and not self._adviser.store.is_behind:
-                self._adviser.store.add_label(label)
+            if label and not self._engine.store.is_behind:
+                self._engine.store.add_label(label)
 
 
 def _label_key(upstream: str, exchange: Exchange, call_id: str, call: Call) -> Hashable:

@@ -6,16 +6,20 @@ import structlog
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.outcome import Outcome, Receipt
 from reviewer_proxy.core.reviewer import ToolPolicy
-from reviewer_proxy.engine.request import ReviewRequest
+from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.receipts.monitor import Monitor
 from reviewer_proxy.reviewers.identifiers import looks_like_a_read
 
 
 class ResultCheck(msgspec.Struct):
     monitor: Monitor
-    proposal: ReviewRequest
+    backend: str
+    #: The backend's tools, and those that the agent was told of.
+    toolsets: tuple[ToolSet, ToolSet]
     call: Call
     tool_policy: ToolPolicy
+    #: Whether a session will remember the result.
+    is_remembered: bool
     receipt: Receipt | None = None
     #: Whether the agent was given the receipt.
     shown: bool = False
@@ -28,10 +32,8 @@ class ResultCheck(msgspec.Struct):
 
     @property
     def checks_body(self) -> bool:
-        proposal = self.proposal
-        return self.tool_policy.receipts and self.monitor.checks(
-            proposal.backend, self.call, proposal.toolset
-        )
+        wanted = self.tool_policy.receipts
+        return wanted and self.monitor.checks(self.backend, self.call, self.toolsets[0])
 
     def text_for(self, outcome: Outcome, data: bytes | None = None) -> str:
         """For a door that can still add to the result: what to add, or ""."""
@@ -44,17 +46,10 @@ class ResultCheck(msgspec.Struct):
     def inspect(self, outcome: Outcome, data: bytes | None = None) -> None:
         if self.inspected or not self.tool_policy.receipts:
             return
-        proposal, session = self.proposal, self.proposal.session
-        # An agent may have been given only some of a backend's tools.
-        told = session and self.call.name in session.toolset.tools
-        toolsets = (
-            proposal.toolset,
-            session.toolset if session and told else proposal.toolset,
-        )
         self.inspected = True
         try:
             self.receipt = self.monitor.receipt(
-                proposal.backend, self.call, outcome, toolsets, data
+                self.backend, self.call, outcome, self.toolsets, data
             )
         except Exception:  # The call has run, so nothing may keep its result from the agent.
             structlog.get_logger().exception("a result could not be checked")
