@@ -1,4 +1,4 @@
-"""Shows traces to the teacher. Prose from tools is withheld, so that it can write no lesson."""
+"""Shows traces to the teacher. Prose from tools is removed, so that it cannot write a lesson."""
 
 import itertools
 import re
@@ -22,7 +22,7 @@ from reviewer_proxy.prompting.rendering import Entry, described_tools, fence, fe
 _CHARACTERS_PER_RUN, _CHARACTERS_OF_SETTING = 12_000, 20_000
 _LONGEST_VALUE, _LONGEST_ERROR = 4, 12
 _MOST_LABELS = 8
-_WITHHELD = "[text]"
+_REMOVED = "[text]"
 _ENDINGS = {True: "ended well", False: "ended badly", None: "unknown"}
 
 #: Some words, and perhaps a draft to quote after them.
@@ -30,7 +30,7 @@ Remark = str | tuple[str, Draft]
 
 
 def study(
-    shop: LearnerContext,
+    ctx: LearnerContext,
     task: str,
     traces: Sequence[Trace],
     *,
@@ -39,7 +39,7 @@ def study(
     **values: Any,
 ) -> Prompt:
     """The task's template, the first trace's tools and policy, and each trace with its remarks."""
-    bundle, policy = shop.current.bundle, shop.config.review.policy
+    bundle, policy = ctx.current.bundle, ctx.config.review.policy
     system = traces[0].texts("system", "developer")
     described = described_tools(traces[0].toolset, set(), _CHARACTERS_OF_SETTING)
 
@@ -48,7 +48,7 @@ def study(
         return (
             [quote.text(each) for each in described],
             quote.text("\n\n".join(filter(None, [policy, *system])), "user"),
-            [_Run(shop, trace, quote).entries(more) for trace, more in remarked],
+            [_Run(ctx, trace, quote).entries(more) for trace, more in remarked],
         )
 
     tools, setting, entries = masked(quoting)
@@ -81,10 +81,10 @@ def turn_as_trace(case: Case) -> Trace:
 class _Run:
     """Quotes one trace."""
 
-    def __init__(self, shop: LearnerContext, trace: Trace, quote: Quoter) -> None:
+    def __init__(self, ctx: LearnerContext, trace: Trace, quote: Quoter) -> None:
         self._trace = trace
         self._quote = quote
-        tool_policies = shop.current.tool_policies
+        tool_policies = ctx.current.tool_policies
         self._context = tool_policies.context(Conversation(), trace.toolset, trace.backend)
 
     def entries(self, remarks: Sequence[Remark]) -> list[Entry]:
@@ -137,24 +137,24 @@ class _Run:
 
     def _result(self, outcome: Outcome) -> Entry:
         text = outcome.text and self._quote.text(outcome.text)
-        return Entry("result", _withholding_prose(replace(outcome, text=text)))
+        return Entry("result", _without_prose(replace(outcome, text=text)))
 
     def _show(self, call: Call) -> str:
         return self._quote.arguments(self._context.marked(call))
 
 
-def _withholding_prose(outcome: Outcome) -> str:
+def _without_prose(outcome: Outcome) -> str:
     longest = _LONGEST_VALUE if outcome.state == "ok" else _LONGEST_ERROR
 
-    def withheld(value: Any) -> Any:
+    def stripped(value: Any) -> Any:
         if isinstance(value, dict):
-            return {withheld(key): withheld(each) for key, each in value.items()}
+            return {stripped(key): stripped(each) for key, each in value.items()}
         if isinstance(value, list):
-            return list(map(withheld, value))
+            return list(map(stripped, value))
         is_prose = isinstance(value, str) and (
             len(re.findall(r"[^\W\d_]{2,}", value)) > longest or len(value) > 12 * longest
         )
-        return _WITHHELD if is_prose else value
+        return _REMOVED if is_prose else value
 
-    value = withheld(outcome.value)
+    value = stripped(outcome.value)
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

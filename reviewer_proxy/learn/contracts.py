@@ -61,23 +61,23 @@ class _Results:
 
 def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
     results: dict[str, _Results] = defaultdict(_Results)
-    #: By tool and kind of failure: the groups in which each other tool came to the rescue.
-    rescues: dict[str, dict[str, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
+    #: By tool and kind of failure: the groups in which each other tool led to a recovery.
+    recovered: dict[str, dict[str, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
     for trace in traces:
         for number, step in enumerate(trace.steps):
             tool = key_of(trace, step)
             if is_clean(step):
                 results[tool].add(step, trace.owner)
             elif step.outcome.is_refusal or step.outcome.receipt:
-                for helper in _rescuers(trace, number):
+                for helper in _recovering_tools(trace, number):
                     for kind in (failure_kind(step.outcome), ANY_FAILURE):
-                        rescues[tool][kind].setdefault(helper, set()).add(trace.owner)
+                        recovered[tool][kind].setdefault(helper, set()).add(trace.owner)
 
     mined = {}
-    for tool in sorted(results.keys() | rescues.keys()):
+    for tool in sorted(results.keys() | recovered.keys()):
         halves = results[tool].halves()
         values = [[Seen(each.step.outcome.value, each.group) for each in half] for half in halves]
-        recoveries = {kind: best for kind, by in rescues[tool].items() if (best := _usual(by))}
+        recoveries = {kind: best for kind, by in recovered[tool].items() if (best := _usual(by))}
         mined[tool] = Mined(result_schema(values), _echoes(halves), recoveries)
     return {tool: each for tool, each in mined.items() if each != Mined()}
 
@@ -95,7 +95,7 @@ def is_clean(step: Step) -> bool:
     return not is_faulted and not sounds_wrong(outcome.text)
 
 
-def _rescuers(trace: Trace, failed: int) -> Iterator[str]:
+def _recovering_tools(trace: Trace, failed: int) -> Iterator[str]:
     """The other tools that worked soon after, in a trace that ended well."""
     tool, later = trace.steps[failed].call.name, trace.steps[failed + 1 :]
     if trace.passed is None:

@@ -15,7 +15,7 @@ from reviewer_proxy.receipts.contracts import parse_mined
 _SCORER_TURNS, _MOST_SAMPLES = 2000, 20_000
 
 
-async def learn_contracts(shop: LearnerContext) -> None:
+async def learn_contracts(ctx: LearnerContext) -> None:
     users: dict[str, set[str]] = defaultdict(set)
 
     def noted(trace: Trace) -> Trace:
@@ -23,47 +23,47 @@ async def learn_contracts(shop: LearnerContext) -> None:
             users[key_of(trace, step)].add(trace.owner)
         return trace
 
-    if not (mined := mine(map(noted, shop.traces()))):
-        return shop.say("contracts: too few traces; a tool needs results from four users.")
-    shop.say(f"Mined contracts for {', '.join(mined)}.")
-    kept = parse_mined(shop.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
+    if not (mined := mine(map(noted, ctx.traces()))):
+        return ctx.say("contracts: too few traces; a tool needs results from four users.")
+    ctx.say(f"Mined contracts for {', '.join(mined)}.")
+    kept = parse_mined(ctx.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
     owners = {owner for tool in mined for owner in users[tool]}
-    if learned := shop.current.bundle.learned.get(CONTRACTS):
-        owners |= shop.gate.repository.owners(learned)
+    if learned := ctx.current.bundle.learned.get(CONTRACTS):
+        owners |= ctx.gate.repository.owners(learned)
     changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}
-    await shop.propose("contracts", changes, shop.trial_of_contracts())
+    await ctx.propose("contracts", changes, ctx.trial_of_contracts())
     return None
 
 
-async def learn_scorer(shop: LearnerContext) -> None:
+async def learn_scorer(ctx: LearnerContext) -> None:
     """The learning's config must have the scorer on, and no reviewer model."""
     from reviewer_proxy.learn.scorer import FEWEST_DRAFTS, sample_of, train
     from reviewer_proxy.reviewers.scorer.encoder import Encoder
     from reviewer_proxy.reviewers.scorer.weights import Weights
 
-    current = Weights.parse(shop.current.bundle.files[SCORER], SCORER)
-    encode = Encoder(shop.config.scorer.encoder or current.encoder)
+    current = Weights.parse(ctx.current.bundle.files[SCORER], SCORER)
+    encode = Encoder(ctx.config.scorer.encoder or current.encoder)
     drawn = Best[Case](_MOST_SAMPLES)
-    for case in (case for trace in shop.traces() for case in trace.cases):
+    for case in (case for trace in ctx.traces() for case in trace.cases):
         drawn.offer(case.id, (shuffled(case.id),), case)
-    found = await shop.each(
-        drawn.items(), lambda case: sample_of(case, shop.current, encode), "Reading drafts"
+    found = await ctx.each(
+        drawn.items(), lambda case: sample_of(case, ctx.current, encode), "Reading drafts"
     )
     samples = list(filter(None, found))
     weights, validations = train(samples, current)
     if not validations:
         usable = sum(bool(parts) for sample in samples for parts in sample.parts)
-        return shop.say(
+        return ctx.say(
             f"scorer: too few labels. It takes {FEWEST_DRAFTS} drafts from five groups, each with "
             f"its conversation and its tools' descriptions, and there are {usable} to learn from."
         )
     for each in validations:
-        shop.say(
+        ctx.say(
             f"{each.stage} turns, cross-validated: above risk {each.max_risk:g} it catches "
             f"{each.caught} of {each.wrong} wrong drafts that the checks pass, and blocks "
             f"{each.blocked} of {each.right} right ones."
         )
     owners = {each.case.user or each.case.session or each.case.group for each in samples}
     changes = {SCORER: Learned(weights.as_text() + "\n", owners)}
-    await shop.propose("scorer", changes, shop.trial_of_scorer(_SCORER_TURNS))
+    await ctx.propose("scorer", changes, ctx.trial_of_scorer(_SCORER_TURNS))
     return None

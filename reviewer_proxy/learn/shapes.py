@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from reviewer_proxy.learn.privacy import is_plain_label
+from reviewer_proxy.protocols.llm.exchange import Json
 from reviewer_proxy.receipts.contracts import is_identifier
-
-Json = dict[str, Any]
 
 #: How many groups, such as customers, each half needs: to say what type a value has, that it
 #: is never missing, empty or negative, and what options, form or size it keeps to.
@@ -20,12 +19,12 @@ _HEADROOM, _FAR = 10, 10_000
 _STRAY_SHARE = 0.02
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 #: Text that a program left in place of a value: a blank, a template, markup, or a wrong encoding.
-_DEBRIS = (
+_JUNK_TEXT = (
     r"^\s*(n/?a|null|nil|nan|undefined|tbd|todo|-+|\*+)\s*$|\?\?|\[object |\[redacted"
     r"|\{\{|\$\{|\{\w*\}|%[sd]\b|%\(|<%|</?[a-z]+>|<html|&(amp|quot|#\d+);"
     r"|[\x00-\x08\ufffd\ufeff]|[\u00c2\u00c3\u00e2][\u0080-\u00bf\u20ac]"
 )
-_COMPLAINT = r"\b(error|exception|failed|unable to|timed out|unavailable|denied|traceback)\b"
+_ERROR_WORDS = r"\b(error|exception|failed|unable to|timed out|unavailable|denied|traceback)\b"
 _TROUBLE_FIELD = "(?i)error|warning|exception|fail|partial|degraded|stale|truncat|incomplete"
 _NOTHING: list[Any] = [None, False, 0, "", [], {}]
 _LONGEST_LABEL, _LONGEST_COMPARED = 60, 50
@@ -113,7 +112,7 @@ def _sound_text(halves: Halves) -> Json:
     if not _has_evidence(halves) or max(map(len, _values(halves))) > _LONGEST_LABEL:
         return {}
     texts = set(_values(halves))
-    never = [p for p in (_DEBRIS, _COMPLAINT) if not any(re.search(p, t, re.I) for t in texts)]
+    never = [p for p in (_JUNK_TEXT, _ERROR_WORDS) if not any(re.search(p, t, re.I) for t in texts)]
     return {"not": {"type": "string", "pattern": f"(?i){'|'.join(never)}"}} if never else {}
 
 
@@ -206,6 +205,6 @@ def _loose_form(text: str) -> str:
     return "".join(r"[^\W_]+" if each.isalnum() else _literal(each) for each in tokens)
 
 
-def _literal(sign: str) -> str:
+def _literal(character: str) -> str:
     """Engines escape characters past U+FFFF in different ways, and none of those needs it."""
-    return rf"\u{ord(sign):04x}" if ord(sign) <= 0xFFFF else sign
+    return rf"\u{ord(character):04x}" if ord(character) <= 0xFFFF else character

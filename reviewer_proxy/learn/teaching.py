@@ -26,7 +26,7 @@ class Claims(msgspec.Struct):
     claims: list[Claim]
 
 
-class WikiNote(msgspec.Struct):
+class MemoryNote(msgspec.Struct):
     claims: list[int]
     audience: Audience
     when: str
@@ -37,7 +37,7 @@ class WikiNote(msgspec.Struct):
 
 
 class Notes(msgspec.Struct):
-    memories: list[WikiNote]
+    memories: list[MemoryNote]
 
 
 class WikiPage(msgspec.Struct):

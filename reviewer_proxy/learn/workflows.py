@@ -20,7 +20,7 @@ FEWEST_OWNERS = 3
 _MOST_TASKS, _RUNS_OF_EACH_KIND = 20, 3
 _MOST_FOLLOWED = 500
 _USUAL, _OFTEN = 0.6, 0.4
-_MOST_OWNERS, _MOST_WITNESSES, _MOST_TOOLS = 1000, 5, 500
+_MOST_OWNERS, _MOST_EXAMPLES, _MOST_TOOLS = 1000, 5, 500
 #: How far back from a goal its steps are sought, so that a long run costs no more for each step.
 _LOOK_BACK = 30
 _USER = ("the user", ())
@@ -43,7 +43,7 @@ class Tasks:
 
     def __init__(self, tool_policies: ToolPolicies) -> None:
         self._tool_policies = tool_policies
-        self._troubles: Counter[str] = Counter()
+        self._failure_counts: Counter[str] = Counter()
         self._runs: dict[str, tuple[Best[Trace], Best[Trace]]] = {}
 
     def add(self, trace: Trace) -> None:
@@ -54,20 +54,22 @@ class Tasks:
                 continue
             (successes, failures), faults = self._runs[tool], faults_of(trace, tool)
             if faults:
-                self._troubles[tool] += 1
+                self._failure_counts[tool] += 1
                 # A person's word on a run tells most, and a short run shows its fault most plainly.
                 rank = not trace.feedback, len(trace.steps) // 10, shuffled(trace.id)
                 failures.offer(trace.owner, rank, trace)
             elif trace.passed is not False:
-                stumbles = sum(step.outcome.state != "ok" for step in trace.steps)
-                merit = not trace.passed, faults_of(trace), stumbles, len(trace.steps), trace.id
+                errors = sum(step.outcome.state != "ok" for step in trace.steps)
+                merit = not trace.passed, faults_of(trace), errors, len(trace.steps), trace.id
                 successes.offer(trace.owner, merit, trace)
 
     def recurring(self) -> list[Task]:
-        """Those with something to contrast, the most often troubled first."""
+        """Those with something to contrast, the most often failed first."""
         tasks = (
             Task(tool, *(each.items() for each in self._runs[tool]))
-            for tool in sorted(self._troubles, key=lambda tool: (-self._troubles[tool], tool))
+            for tool in sorted(
+                self._failure_counts, key=lambda tool: (-self._failure_counts[tool], tool)
+            )
         )
         return [
             task
@@ -104,22 +106,22 @@ def faults_of(trace: Trace, tool: str | None = None) -> int:
 
 
 @dataclass
-class _Habits:
+class _Usage:
     owners: set[str] = field(default_factory=set)
-    #: A few of the runs, from which the privacy learns what is private.
-    witnesses: list[Trace] = field(default_factory=list)
+    #: A few of the runs, from which the privacy filter learns what is private.
+    examples: list[Trace] = field(default_factory=list)
     earlier: Counter[str] = field(default_factory=Counter)
     #: How often the first of a pair of tools was first used before the second.
     precedes: Counter[tuple[str, str]] = field(default_factory=Counter)
     together: Counter[tuple[str, ...]] = field(default_factory=Counter)
     sources: dict[Path, Counter[_Source]] = field(default_factory=lambda: defaultdict(Counter))
-    rescuers: Counter[str] = field(default_factory=Counter)
+    recoveries: Counter[str] = field(default_factory=Counter)
 
 
 class Workflows:
     def __init__(self, tool_policies: ToolPolicies) -> None:
         self._tool_policies = tool_policies
-        self._habits: dict[str, _Habits] = defaultdict(_Habits)
+        self._usage: dict[str, _Usage] = defaultdict(_Usage)
 
     def add(self, trace: Trace) -> None:
         if trace.passed is False:
@@ -135,7 +137,7 @@ class Workflows:
                 if (step.call.fingerprint,) not in wrong
             )
             at = next(done, None)
-            if at is not None and (tool in self._habits or len(self._habits) < _MOST_TOOLS):
+            if at is not None and (tool in self._usage or len(self._usage) < _MOST_TOOLS):
                 # Another change made in the same run is no step towards this one.
                 others = set(ends) - {tool}
                 recent = range(max(0, at - _LOOK_BACK), at)
@@ -144,44 +146,43 @@ class Workflows:
                     for n in recent
                     if trace.steps[n].call.name not in others
                 ]
-                _note(self._habits[tool], trace, before, trace.steps[at])
+                _note(self._usage[tool], trace, before, trace.steps[at])
 
     def memories(self) -> dict[str, Learned]:
         found = {}
-        for tool, habits in sorted(self._habits.items()):
-            memory = _memory(tool, habits) if len(habits.owners) >= FEWEST_OWNERS else None
+        for tool, usage in sorted(self._usage.items()):
+            memory = _memory(tool, usage) if len(usage.owners) >= FEWEST_OWNERS else None
             if memory:
-                found[f"memories/workflow-{digest(tool)}.json"] = Learned(
-                    as_json(memory), habits.owners
-                )
+                path = f"memories/workflow-{digest(tool)}.json"
+                found[path] = Learned(as_json(memory), usage.owners)
         return found
 
 
-def _note(habits: _Habits, trace: Trace, before: list[tuple[Step, _Flat]], goal: Step) -> None:
+def _note(usage: _Usage, trace: Trace, before: list[tuple[Step, _Flat]], goal: Step) -> None:
     """One run for each owner, so that no one user's habits pass for everybody's."""
-    if trace.owner in habits.owners or len(habits.owners) >= _MOST_OWNERS:
+    if trace.owner in usage.owners or len(usage.owners) >= _MOST_OWNERS:
         return
-    habits.owners.add(trace.owner)
-    habits.witnesses += [trace][: _MOST_WITNESSES - len(habits.witnesses)]
+    usage.owners.add(trace.owner)
+    usage.examples += [trace][: _MOST_EXAMPLES - len(usage.examples)]
     worked = [(step, flat) for step, flat in before if step.outcome.state == "ok"]
     order = list(dict.fromkeys(step.call.name for step, _ in worked))
-    habits.earlier.update(order)
-    habits.precedes.update(combinations(order, 2))
-    habits.together.update(set(_independent(worked)))
+    usage.earlier.update(order)
+    usage.precedes.update(combinations(order, 2))
+    usage.together.update(set(_independent(worked)))
     pairs = pairwise(step for step, _ in before)
-    habits.rescuers.update(
+    usage.recoveries.update(
         {after.call.name for step, after in pairs if step.call.name == goal.call.name} & set(order)
     )
 
     said = " ".join(trace.texts("user")).casefold()
     for argument, values in by_path(goal.call.arguments).items():
-        holders = {
+        origins = {
             (step.call.name, path)
             for step, flat in worked
             for path, found in flat.items()
             if values <= found
         }
-        habits.sources[argument].update(holders or [_USER] * all(v in said for v in values))
+        usage.sources[argument].update(origins or [_USER] * all(v in said for v in values))
 
 
 def _independent(worked: list[tuple[Step, _Flat]]) -> Iterator[tuple[str, ...]]:
@@ -195,43 +196,45 @@ def _independent(worked: list[tuple[Step, _Flat]]) -> Iterator[tuple[str, ...]]:
         known |= given
 
 
-def _memory(tool: str, habits: _Habits) -> Memory | None:
+def _memory(tool: str, usage: _Usage) -> Memory | None:
     def often(count: int, share: float) -> bool:
-        return count >= max(FEWEST_OWNERS, share * len(habits.owners))
+        return count >= max(FEWEST_OWNERS, share * len(usage.owners))
 
-    usual = sorted(name for name, count in habits.earlier.items() if often(count, _USUAL))
-    order = sorted(usual, key=lambda name: sum(_is_after(name, other, habits) for other in usual))
+    usual = sorted(name for name, count in usage.earlier.items() if often(count, _USUAL))
+    order = sorted(usual, key=lambda name: sum(_is_after(name, other, usage) for other in usual))
     if not order:
         return None
     lines = [f"Usual order: {', '.join(f'`{name}`' for name in [*order, tool])}."]
-    for names, count in sorted(habits.together.items()):
+    for names, count in sorted(usage.together.items()):
         if often(count, _OFTEN) and set(names) <= set(order):
             lines.append(f"Calls to {' and '.join(f'`{n}`' for n in names)} can run in parallel.")
-    for argument, sources in sorted(habits.sources.items()):
+    for argument, sources in sorted(usage.sources.items()):
         best = sorted(sources, key=lambda each: (-sources[each], len(each[1]), each))[:1]
         if best and often(sources[best[0]], _USUAL) and best[0][0] in (*order, _USER[0]):
             lines.append(f"`{'.'.join(argument)}` comes from {_origin(best[0])}.")
 
     # Even the names of fields and tools are text from traces.
-    privacy = PrivacyFilter(habits.witnesses)
+    privacy = PrivacyFilter(usage.examples)
     if not privacy.passes(lines[0]):
         return None
-    rescuers = sorted(name for name, count in habits.rescuers.items() if often(count, 0))
-    looking = ", ".join(f"`{name}`" for name in filter(order.__contains__, rescuers)) or "the steps"
+    recoveries = sorted(name for name, count in usage.recoveries.items() if often(count, 0))
+    looking = (
+        ", ".join(f"`{name}`" for name in filter(order.__contains__, recoveries)) or "the steps"
+    )
     return Memory(
         audience="agent",
         tools=(*order, tool),
-        when=f"The task ends in `{tool}`. {_purpose(tool, habits.witnesses, privacy)}".strip(),
+        when=f"The task ends in `{tool}`. {_purpose(tool, usage.examples, privacy)}".strip(),
         do=" ".join(filter(privacy.passes, lines)),
         risk_cues="A step of this order was skipped, or an argument has another source.",
         avoid=f"Calling `{tool}` before `{order[-1]}` has answered.",
         recover=f"Go back to {looking}, and take each argument from its source.",
-        sources=tuple(sorted(digest(trace.id) for trace in habits.witnesses)),
+        sources=tuple(sorted(digest(trace.id) for trace in usage.examples)),
     )
 
 
-def _is_after(name: str, other: str, habits: _Habits) -> bool:
-    return habits.precedes[other, name] > habits.precedes[name, other]
+def _is_after(name: str, other: str, usage: _Usage) -> bool:
+    return usage.precedes[other, name] > usage.precedes[name, other]
 
 
 def _origin(source: _Source) -> str:
@@ -241,7 +244,7 @@ def _origin(source: _Source) -> str:
     return f"`{'.'.join(path)}` in the result of `{tool}`" if path else f"the result of `{tool}`"
 
 
-def _purpose(tool: str, witnesses: list[Trace], privacy: PrivacyFilter) -> str:
+def _purpose(tool: str, examples: list[Trace], privacy: PrivacyFilter) -> str:
     """The first sentence of the tool's description gives a request words to match."""
-    known = witnesses[0].toolset.tools.get(tool)
+    known = examples[0].toolset.tools.get(tool)
     return privacy.scrub(known.description.partition(". ")[0][:200]) if known else ""

@@ -60,7 +60,7 @@ async def sign_in(page, proxy, name, secret=""):
 
 
 def shelve(proxy, text):
-    """Puts a memory, a skill and a wiki page in force."""
+    """Activates a memory and a skill, and adds a wiki page."""
     fields = dict.fromkeys(("when", "do", "risk_cues", "avoid", "recover"), text)
     memory = Memory(audience="reviewer", tools=("refund",), **fields)
     files = {memory.path: as_json(memory)} | Skill("sums", text, "reviewer", (), text).files()
@@ -246,7 +246,7 @@ async def test_promote_retire_and_roll_back(page, start, model):
     await double_click(page, "Roll back")
     await expect(page.get_by_role("status")).to_contain_text(f"You rolled back to {version}")
     assert await audited(proxy) == ["rolled back to", "retired", "promoted"]
-    await expect(page.locator("#in-force")).to_have_text(version)
+    await expect(page.locator("#active")).to_have_text(version)
     await proxy.call("refund", n=3)
     assert "Signs of risk" in str(model.prompt())
 

@@ -1,4 +1,4 @@
-// The keyboard, and a few comforts. Every page works without it.
+// The keyboard, and a few conveniences. Every page works without it.
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const one = (selector, within = document) => within?.querySelector(selector);
 
