@@ -81,7 +81,7 @@ tests:
           - exp_labels: {severity: warning, status: "401"}
             exp_annotations:
               summary: >-
-                Agents keep getting 401 at the entrance.
+                Agents keep getting 401 before any review.
                 Check their keys for 401, their host, origin or user for 403, and [limits] for 429.
 
   - name: an outage counts, but not a few failures or unanswered holds
@@ -194,7 +194,7 @@ tests:
                 95% of today's reviewer tokens are spent. Raise limits.reviewer_tokens_per_day,
                 or the model is not asked from 100% to midnight UTC.
 
-  - name: one door is slow for a tenth of its calls, and another for a hundredth
+  - name: one entry point is slow for a tenth of its calls, and another for a hundredth
     interval: 1m
     input_series:
       - {series: 'reviewer_proxy_added_seconds_bucket{door="model", le="10.0"}', values: 0+90x20}
@@ -211,10 +211,10 @@ tests:
           - exp_labels: {severity: warning, door: model}
             exp_annotations:
               summary: >-
-                The proxy adds over 10 s to 1 in 20 calls at the model door.
-                Look for held calls, then raise reviewer.concurrency or choose a faster model.
+                The proxy adds over 10 s to 1 in 20 calls at the model entry point.
+                Raise reviewer.concurrency or choose a faster model.
 
-  - name: bad figures need enough labels, which replicas, windows and shadow turns do not add to
+  - name: bad metrics need enough labels, which replicas, windows and shadow turns do not add to
     interval: 1m
     input_series:
       - series: >-

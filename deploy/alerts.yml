@@ -1,5 +1,6 @@
 # Counters belong to one replica, so they are summed. Gauges come from the shared store and are the
 # same on every replica, so they take `max`. They have no `tenant` where there is only one.
+# docs/operate/monitoring.md lists the alerts.
 # The thresholds are starting points. After a change, run `promtool test rules alerts.test.yml`.
 groups:
   - name: reviewer-proxy-health
@@ -18,7 +19,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped. Read its log and restart it."
 
-      # For each replica, since one alone may have lost its way to the store.
+      # For each replica, since just one may be unable to reach the store.
       - alert: ReviewerProxyStoreDown
         expr: reviewer_proxy_store_up == 0
         for: 1m
@@ -42,7 +43,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Agents keep getting {{ $labels.status }} at the entrance.
+            Agents keep getting {{ $labels.status }} before any review.
             Check their keys for 401, their host, origin or user for 403, and [limits] for 429.
 
   - name: reviewer-proxy-calls
@@ -60,7 +61,7 @@ groups:
             {{ $value | humanizePercentage }} of reviews get no verdict.
             Run `reviewer-proxy check`, look at the token budget, and set a [reviewer.fallback].
 
-      # A series is born at 1, in which `increase` sees nothing. So this alert and the next ask
+      # A new series starts at 1, so `increase` shows no change. So this alert and the next ask
       # whether a series grew, or a good scrape lacked it (it is new, or back after a restart), or
       # it was not seen in the day before (its replica is new). The last also fires once when
       # Prometheus first meets a replica that has older events.
@@ -119,7 +120,7 @@ groups:
             {{ $value | humanizePercentage }} of today's reviewer tokens are spent.
             Raise limits.reviewer_tokens_per_day, or the model is not asked from 100% to midnight UTC.
 
-      # The wait includes a model door's redrafts, and the time that a call is held for a person.
+      # The wait includes the model proxy's retries, but not time spent waiting for a person.
       - alert: ReviewerProxySlow
         expr: |
           histogram_quantile(
@@ -129,8 +130,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            The proxy adds over 10 s to 1 in 20 calls at the {{ $labels.door }} door.
-            Look for held calls, then raise reviewer.concurrency or choose a faster model.
+            The proxy adds over 10 s to 1 in 20 calls at the {{ $labels.door }} entry point.
+            Raise reviewer.concurrency or choose a faster model.
 
   # Each looks at the last day and the last week, so that a good past hides nothing.
   - name: reviewer-proxy-quality
