@@ -58,7 +58,7 @@ def store_with_memories(folder, count):
 
 async def cell(bare, proxy, interface, size):
     least = await cpu_per_request(bare, interface.path, interface, size, 32, 0.7)
-    ours = await cpu_per_request(proxy, interface.door, interface, size, 32, 1)
+    ours = await cpu_per_request(proxy, interface.proxy_path, interface, size, 32, 1)
     return f"{ours:.2f} ms ({ours / least:.1f})"
 
 

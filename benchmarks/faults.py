@@ -20,12 +20,12 @@ def changing(fits, change):
     """A fault that changes one such value, anywhere in the result."""
 
     def fault(value, draw, others):
-        holder = [copy.deepcopy(value)]
-        if not (found := list(places(holder, fits))):
+        root = [copy.deepcopy(value)]
+        if not (found := list(places(root, fits))):
             return None
         container, key = draw.choice(found)
         container[key] = change(container[key])
-        return as_text(holder[0])
+        return as_text(root[0])
 
     return fault
 

@@ -27,13 +27,13 @@ _TOOLS = [{"type": "function", "function": {"name": "refund", "parameters": work
 
 
 async def compare_starts(http, upstream, litellm):
-    door = f'[models.mock]\nurl = "{upstream}"\n{_RULE}'
+    models = f'[models.mock]\nurl = "{upstream}"\n{_RULE}'
     model = f'[reviewer]\nmodel = "m"\nbase_url = "{upstream}"\n'
     model += '[[review.tools]]\ntool = "*"\nreviewers = ["rules"]\n'
     rivals = {
-        "proxy": (lambda: processes.start_proxy(door), "/models/mock"),
+        "proxy": (lambda: processes.start_proxy(models), "/models/mock"),
         "proxy with a reviewer's SDK": (
-            lambda: processes.start_proxy(door + model),
+            lambda: processes.start_proxy(models + model),
             "/models/mock",
         ),
     }

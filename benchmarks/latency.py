@@ -56,8 +56,8 @@ class Meter:
 
 async def simulate(config, episodes, totals):
     limiter = Meter()
-    async with open_pipelines(config, cache=limiter) as reviewers:
-        chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
+    async with open_pipelines(config, cache=limiter) as pipelines:
+        chain, tool_policies = pipelines.current.chain, pipelines.current.tool_policies
         for episode in episodes:
             tools = json.dumps(episode["tools"]).encode()
             messages = read_transcript(json.dumps(episode["messages"]).encode()).messages

@@ -116,13 +116,13 @@ def keys_in_camel_case(value, draw, others):
 
 def dates_as_timestamps(value, draw, others):
     """A serialiser falls back to its default for dates: milliseconds since 1970."""
-    holder = [copy.deepcopy(value)]
-    if not (found := list(places(holder, is_date))):
+    root = [copy.deepcopy(value)]
+    if not (found := list(places(root, is_date))):
         return None
     for container, key in found:
         moment = datetime.fromisoformat(container[key])
         container[key] = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-    return as_text(holder[0])
+    return as_text(root[0])
 
 
 def debug_output_first(value, draw, others):

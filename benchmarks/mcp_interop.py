@@ -45,7 +45,7 @@ async def public_servers(programs, folder):
     with processes.start(port, *on_http, PORT=str(port)), processes.start_proxy(settings) as proxy:
         for way, target in {
             "direct": StdioServerParameters(command=files, args=[str(folder)]),
-            "door": f"{proxy.url}/mcp/files",
+            "proxy": f"{proxy.url}/mcp/files",
             "wrapper": StdioServerParameters(
                 command=sys.executable, args=[*wrap, files, str(folder)]
             ),

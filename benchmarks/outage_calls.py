@@ -170,7 +170,7 @@ def compare(calls, backend, records, kills):
         seen[f"ran, {heard}, recorded as {record.state}"] += 1
     unrun = Counter(each.state for each in records.values() if each.serial not in runs)
     for state, count in unrun.items():
-        seen[f"did not run, recorded as {state or 'withheld'}"] = count
+        seen[f"did not run, recorded as {state or 'blocked'}"] = count
 
     def count(test):
         return sum(test(call, serial in runs) for serial, call in enumerate(calls))

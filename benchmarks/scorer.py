@@ -50,20 +50,20 @@ def configured(weights, folder, **settings):
 
 async def inspect(cases):
     encode = cache(Encoder(UNTRAINED.encoder))
-    async with open_pipelines(Config()) as reviewers:
-        found = [await sample_of(case, reviewers.current, encode) for case in cases]
+    async with open_pipelines(Config()) as pipelines:
+        found = [await sample_of(case, pipelines.current, encode) for case in cases]
     return list(filter(None, found))
 
 
 async def replay(config, cases, **options):
-    async with open_pipelines(config) as reviewers:
-        return await Replayer(pipeline=reviewers.current, **options).run(cases)
+    async with open_pipelines(config) as pipelines:
+        return await Replayer(pipeline=pipelines.current, **options).run(cases)
 
 
 async def timed(config, cases):
     """Milliseconds for a new request: with tools never seen before, and then with known ones."""
-    async with open_pipelines(config) as reviewers:
-        chain, tool_policies = reviewers.current.chain, reviewers.current.tool_policies
+    async with open_pipelines(config) as pipelines:
+        chain, tool_policies = pipelines.current.chain, pipelines.current.tool_policies
         times = {True: [], False: []}
         seen = set()
         for case in cases:

@@ -1,4 +1,4 @@
-"""CPU per request at each door, as ratios to the floor, and to a peer, in the same run.
+"""CPU per request at each entry point, as ratios to the floor, and to a peer, in the same run.
 
 Checks and a rule are on, records are stored, and there is no reviewer model.
 """
@@ -29,7 +29,7 @@ class Interface(NamedTuple):
     #: What every answer must hold, or the timing would be that of an error.
     expected: bytes
     #: The proxy's own path for it.
-    door: str
+    proxy_path: str
     peer: str = ""
     #: How many calls share each session, if they have one.
     session_length: int = 0
@@ -130,7 +130,7 @@ async def compare(floor, proxy, peers, options):
     print(_ROW.format("interface", "size", "clients", "floor", "proxy", "/floor", "peer", "/peer"))
     for name in options.interfaces:
         interface = INTERFACES[name]
-        rivals = [(floor, interface.path), (proxy, interface.door)]
+        rivals = [(floor, interface.path), (proxy, interface.proxy_path)]
         if peer := peers.get(interface.peer):
             try:
                 await cpu_per_request(peer, interface.path, interface, SIZES["1KB"], 1, 0.1)
@@ -153,7 +153,7 @@ async def compare(floor, proxy, peers, options):
         interface = INTERFACES[name]
         for who, url in (
             ("floor", floor.url + interface.path),
-            ("proxy", proxy.url + interface.door),
+            ("proxy", proxy.url + interface.proxy_path),
         ):
             median, worst = await text_delay(url, interface)
             print(f"{name} text delay, {who}: median {median:.2f} ms, p99 {worst:.2f} ms")

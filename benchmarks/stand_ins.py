@@ -55,7 +55,7 @@ class StandIn:
     async def answer(self, request, body):
         raise NotImplementedError
 
-    def withheld(self, request):
+    def on_unanswered(self, request):
         """Called for each request that will get no answer."""
 
     async def _listen(self):
@@ -66,7 +66,7 @@ class StandIn:
     async def _handle(self, request):
         response = await self.answer(request, await request.read())
         if self._is_stalling:
-            self.withheld(request)
+            self.on_unanswered(request)
             await asyncio.Future()  # Until the connection closes.
         return response
 
@@ -90,7 +90,7 @@ class Backend(StandIn):
         self.log.append(Run(request.headers.get("X-Reviewer-Review-Id"), request.path[1:], body))
         return web.json_response({"status": "done"})
 
-    def withheld(self, request):
+    def on_unanswered(self, request):
         self.lost.add(request.headers.get("X-Reviewer-Review-Id"))
 
 

@@ -116,15 +116,15 @@ async def provider():
 
 
 @pytest.fixture
-def start_door(start, provider):
-    """Starts a proxy with a model proxy to `provider`, at `proxy.door`."""
+def start_models(start, provider):
+    """Starts a proxy with a model proxy to `provider`, at `proxy.models_url`."""
 
-    async def start_door(text="", *, door="", **sections):
-        proxy = await start(f'{text}\n[models.m]\nurl = "{provider.url}"\n{door}', **sections)
-        proxy.door = f"{proxy.url}/models/m"
+    async def start_models(text="", *, models="", **sections):
+        proxy = await start(f'{text}\n[models.m]\nurl = "{provider.url}"\n{models}', **sections)
+        proxy.models_url = f"{proxy.url}/models/m"
         return proxy
 
-    return start_door
+    return start_models
 
 
 @pytest.fixture

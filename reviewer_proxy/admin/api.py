@@ -90,7 +90,7 @@ def _json(schema: Json) -> Json:
 async def scrape(admin_auth: AdminAuth, metrics: Metrics, request: web.Request) -> web.Response:
     operator, engines = admin_auth.admit(request), admin_auth.engines
     is_alone = len(engines) == 1
-    # It shows every tenant's figures.
+    # It shows every tenant's metrics.
     if not (operator.may("scrape") or (operator.role == "admin" and is_alone)):
         raise web.HTTPForbidden(text="Make a key for this: reviewer-proxy key NAME --role metrics")
     gauges, tokens = Gauges(), admin_auth.config.limits.reviewer_tokens_per_day
@@ -101,10 +101,10 @@ async def scrape(admin_auth: AdminAuth, metrics: Metrics, request: web.Request) 
         with contextlib.suppress(Unavailable):
             if not store.is_failing:
                 gauges.put("held_calls", len(await store.ask(approvals.waiting)), **whose)
-                gauges.put_figures(await store.transact(read_reports), **whose)
+                gauges.put_reports(await store.transact(read_reports), **whose)
                 for window, seconds in WINDOWS.items():
                     recent = await store.transact(read_reports, time.time() - seconds)
-                    gauges.put_figures(recent, window, **whose)
+                    gauges.put_reports(recent, window, **whose)
                 is_up = not store.is_failing
         gauges.put("store_up", is_up, **whose)
         gauges.put("token_budget_used_ratio", engine.budget.spent / tokens, **whose)

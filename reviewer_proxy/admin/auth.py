@@ -1,4 +1,4 @@
-"""The way in at the admin port: by a key, by the console's cookie, or as a guest."""
+"""Authenticates requests to the admin port: by key, by the console's cookie, or as a guest."""
 
 import contextlib
 import secrets
@@ -29,24 +29,23 @@ SIGNED_IN_SECONDS = 12 * 3600
 class AdminAuth:
     config: Config
     engines: Mapping[str, Engine]
-    _holders: dict[str, ApiKey]
+    _keys: dict[str, ApiKey]
     #: Whether guests are shut out. Revoking the last key does not let them back in.
     is_locked = False
 
     async def configure(
         self, config: Config, keyring: Keyring, engines: Mapping[str, Engine]
     ) -> None:
-        holders = dict(keyring.holders)
+        keys = dict(keyring.by_digest)
         for tenant, engine in engines.items():
             store, has_admin = engine.store, config.has_admin_key(tenant)
             with contextlib.suppress(Unavailable):  # A key must be revocable in an outage too.
-                store.secret = await store.ask(_end_old_access, [*keyring.holders], has_admin)
+                store.secret = await store.ask(_end_old_access, [*keyring.by_digest], has_admin)
             if not has_admin:
                 digest = digest_of(store.secret)
-                holders[digest] = ApiKey(
-                    "", KeyConfig(role="admin", sha256=digest, tenant=tenant), digest
-                )
-        self.config, self.engines, self._holders = config, engines, holders
+                own = KeyConfig(role="admin", sha256=digest, tenant=tenant)
+                keys[digest] = ApiKey("", own, digest)
+        self.config, self.engines, self._keys = config, engines, keys
         self.is_locked |= bool(config.keys)
 
     def guard(self, request: web.Request) -> None:
@@ -62,7 +61,7 @@ class AdminAuth:
         self.guard(request)
         name = request.headers.get(NAME_HEADER, "")
         # A key that is not ours may be meant for a gateway in front.
-        keys = (self._holders.get(digest_of(key)) for key in keys_in(request.headers).values())
+        keys = (self._keys.get(digest_of(key)) for key in keys_in(request.headers).values())
         return self._operator(next(filter(None, keys), None), name)
 
     def service(self, operator: Operator) -> AdminService:
@@ -70,16 +69,14 @@ class AdminAuth:
 
     async def sign_in(self, key: str, name: str) -> str:
         """Returns what the console's cookie holds in place of the key."""
-        holder = self._holders.get(digest_of(key))
-        if key and not holder:
+        api_key = self._keys.get(digest_of(key))
+        if key and not api_key:
             raise unauthorised("That key is not known here.")
-        operator = self._operator(holder, name)
+        operator = self._operator(api_key, name)
         operator.need("annotate")
-        ticket, until = (
-            f"{operator.tenant}.{secrets.token_hex(32)}",
-            time.time() + SIGNED_IN_SECONDS,
-        )
-        new = SignIn(digest_of(ticket), holder.digest if holder else "", operator.name, until)
+        ticket = f"{operator.tenant}.{secrets.token_hex(32)}"
+        until = time.time() + SIGNED_IN_SECONDS
+        new = SignIn(digest_of(ticket), api_key.digest if api_key else "", operator.name, until)
         await self.engines[operator.tenant].store.ask(sign_ins.add, new)
         return ticket
 
@@ -90,22 +87,22 @@ class AdminAuth:
     async def admit_to_console(self, request: web.Request, ticket: str) -> Operator:
         store = self._store_of(ticket)
         found = await store.ask(sign_ins.find, digest_of(ticket)) if store else None
-        if found is None or (found.key and found.key not in self._holders):
+        if found is None or (found.key and found.key not in self._keys):
             return self.admit(request)
         self.guard(request)
-        return self._operator(self._holders.get(found.key), found.name)
+        return self._operator(self._keys.get(found.key), found.name)
 
     def _store_of(self, ticket: str) -> Store | None:
         engine = self.engines.get(ticket.partition(".")[0])
         return engine.store if engine else None
 
-    def _operator(self, holder: ApiKey | None, name: str) -> Operator:
+    def _operator(self, api_key: ApiKey | None, name: str) -> Operator:
         """Only where the key names nobody can a person give their own name."""
         name = name.strip()
         if len(name) > 64 or not name.isprintable():
             raise BadInput("a name is at most 64 printable characters")
-        if holder:
-            return Operator(holder.name or name or "admin", holder.key.role, holder.key.tenant)
+        if api_key:
+            return Operator(api_key.name or name or "admin", api_key.key.role, api_key.key.tenant)
         if self.is_locked:
             raise unauthorised("This needs a known key, as a bearer token or in X-Reviewer-Key.")
         return Operator(name or GUEST, None, DEFAULT_TENANT)

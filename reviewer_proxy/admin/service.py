@@ -23,7 +23,7 @@ from reviewer_proxy.prompting.memories import as_files
 from reviewer_proxy.store import approvals, chunks, decisions, tables
 from reviewer_proxy.store.activity import Counted
 from reviewer_proxy.store.erasure import Erased, erase
-from reviewer_proxy.store.reading import record_of
+from reviewer_proxy.store.reading import Record, record_of
 from reviewer_proxy.store.records import Store
 
 FOLLOWING = 30
@@ -39,7 +39,7 @@ class AdminService(msgspec.Struct, frozen=True):
 
     @operation("GET /v1/overview", "inspect")
     async def overview(self, given: Scope) -> Overview:
-        """The figures, the plots and the table of tools."""
+        """The metrics, the plots and the table of tools."""
         return await self.store.transact(overview, given)
 
     @operation("GET /v1/reviews", "inspect")
@@ -65,14 +65,15 @@ class AdminService(msgspec.Struct, frozen=True):
     @operation("GET /v1/reviews/{review_id}/timeline", "inspect")
     async def timeline(self, review_id: str) -> list[Json]:
         """The messages and reviews of its session, with what changed from draft to draft."""
-        trail = await self.store.transact(timeline_of, review_id, FOLLOWING)
-        return [
-            msgspec.structs.asdict(each)
-            if isinstance(each, TimelineMessage)
-            else shapes.record_json(each)
-            | {"changes": [trail.changes(each.review, n) for n in range(len(each.review.drafts))]}
-            for each in trail.timeline()
-        ]
+        timeline = await self.store.transact(timeline_of, review_id, FOLLOWING)
+
+        def fields(entry: TimelineMessage | Record) -> Json:
+            if isinstance(entry, TimelineMessage):
+                return msgspec.structs.asdict(entry)
+            changes = [timeline.changes(entry.review, n) for n in range(len(entry.review.drafts))]
+            return shapes.record_json(entry) | {"changes": changes}
+
+        return list(map(fields, timeline.entries()))
 
     @operation("POST /v1/labels", "inspect")
     async def label(self, given: shapes.NewLabel) -> Label:
@@ -161,12 +162,13 @@ class AdminService(msgspec.Struct, frozen=True):
     @operation("GET /v1/queue/traces/{review_id}", "annotate")
     async def trace(self, review_id: str) -> Json:
         """A queued trace's `timeline` and `steps`, with no verdicts or labels."""
-        trail = await self.queued_trail(review_id)
-        timeline = [
-            e if isinstance(e, TimelineMessage) else shapes.blind_json(e) for e in trail.timeline()
+        timeline = await self.queued_timeline(review_id)
+        entries = [
+            e if isinstance(e, TimelineMessage) else shapes.blind_json(e)
+            for e in timeline.entries()
         ]
-        steps = [{"review_id": review.id, "candidate": n} for review, n in trail.steps]
-        return {"timeline": timeline, "steps": steps}
+        steps = [{"review_id": review.id, "candidate": n} for review, n in timeline.steps]
+        return {"timeline": entries, "steps": steps}
 
     @operation("POST /v1/queue/traces/{review_id}/passes", "annotate")
     async def annotate(self, review_id: str, given: Annotation) -> shapes.Next:
@@ -210,19 +212,19 @@ class AdminService(msgspec.Struct, frozen=True):
 
     @operation("GET /v1/bundles", "inspect")
     async def list_bundles(self) -> bundles.Listing:
-        """Each attempt at the gate, and the version in force."""
+        """Each attempt at the gate, and the active version."""
         return await self.store.in_thread(bundles.listing, self.store.engine)
 
     @operation("GET /v1/bundles/{version}", "inspect")
     async def bundle(self, version: str) -> bundles.Description:
-        """A bundle's memories, skills, diff and figures. A version may be `current` or `latest`."""
+        """A bundle's memories, skills, diff and metrics. A version may be `current` or `latest`."""
         return await self.store.in_thread(bundles.describe, self.store.engine, version)
 
     @operation("POST /v1/bundles/{version}/promote", "decide")
     async def promote(self, version: str, given: shapes.Promotion) -> bundles.Moved:
-        """Puts a bundle in force."""
+        """Activates a bundle."""
         asked = self.store.engine, self.operator.name, version
-        return await self._taken_up(
+        return await self._refreshed(
             await self.store.in_thread(bundles.promote, *asked, force=given.force)
         )
 
@@ -230,15 +232,15 @@ class AdminService(msgspec.Struct, frozen=True):
     async def roll_back(self, given: shapes.Rollback) -> bundles.Moved:
         """Undoes the last promotion."""
         asked = self.store.engine, self.operator.name
-        return await self._taken_up(
+        return await self._refreshed(
             await self.store.in_thread(bundles.roll_back, *asked, active=given.active)
         )
 
     @operation("POST /v1/memories/{memory_id}/retire", "decide")
     async def retire(self, memory_id: str) -> bundles.Moved:
-        """Puts in force the same bundle, less this memory."""
+        """Activates a copy of the active bundle without this memory."""
         asked = self.store.engine, self.operator.name, memory_id
-        return await self._taken_up(await self.store.in_thread(bundles.retire, *asked))
+        return await self._refreshed(await self.store.in_thread(bundles.retire, *asked))
 
     @operation("GET /v1/wiki", "inspect")
     async def wiki(self) -> dict[str, str]:
@@ -256,7 +258,7 @@ class AdminService(msgspec.Struct, frozen=True):
         await self.engine.refresh()
         return erased
 
-    async def queued_trail(self, review_id: str) -> Timeline:
+    async def queued_timeline(self, review_id: str) -> Timeline:
         """An annotator sees no trace but those in the queue."""
         self.operator.need("annotate")
         await self.store.transact(queue.item_of, review_id)
@@ -264,7 +266,7 @@ class AdminService(msgspec.Struct, frozen=True):
 
     def _answered(self, request: ApprovalRequest) -> ApprovalRequest:
         if request.state == "approved":
-            self.store.expect_allowances(request.until)
+            self.store.expect_approvals(request.until)
         self.engine.approvals.answered(request.id)
         return request
 
@@ -276,6 +278,6 @@ class AdminService(msgspec.Struct, frozen=True):
     async def _note(self, action: str, subject: str) -> None:
         await self.store.transact(decisions.add_audit_entry, self.operator.name, action, subject)
 
-    async def _taken_up(self, moved: bundles.Moved) -> bundles.Moved:
+    async def _refreshed(self, moved: bundles.Moved) -> bundles.Moved:
         await self.engine.refresh()
         return moved

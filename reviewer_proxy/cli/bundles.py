@@ -34,14 +34,14 @@ def list_(config: Path | None) -> None:
         found = listing(engine)
     for attempt in found.attempts:
         click.echo(_line(attempt))
-    click.echo(f"In force: {found.in_force}")
+    click.echo(f"Active: {found.in_force}")
 
 
 @bundles.command()
 @_version
 @config_option
 def show(version: str, config: Path | None) -> None:
-    """Show a bundle's learned files, and its figures at the gate."""
+    """Show a bundle's learned files, and its metrics at the gate."""
     from reviewer_proxy.admin.queries.bundles import describe
     from reviewer_proxy.prompting.memories import as_json
 
@@ -71,7 +71,7 @@ def diff(version: str, other: str | None, config: Path | None) -> None:
 )
 @config_option
 def promote(version: str, force: bool, config: Path | None) -> None:
-    """Apply a proposal to the bundle in force, or go back to an earlier bundle."""
+    """Apply a proposal to the active bundle, or go back to an earlier bundle."""
     from reviewer_proxy.admin.queries.bundles import promote
 
     with _store(config) as engine:
@@ -81,7 +81,7 @@ def promote(version: str, force: bool, config: Path | None) -> None:
 @bundles.command()
 @config_option
 def rollback(config: Path | None) -> None:
-    """Go back to the bundle that was in force before the last promotion."""
+    """Go back to the bundle that was active before the last promotion."""
     from reviewer_proxy.admin.queries.bundles import roll_back
 
     with _store(config) as engine:
@@ -92,7 +92,7 @@ def rollback(config: Path | None) -> None:
 @click.argument("memory")
 @config_option
 def retire(memory: str, config: Path | None) -> None:
-    """Put in force the same bundle, less the memory with this id."""
+    """Activate a copy of the active bundle without the memory with this id."""
     from reviewer_proxy.admin.queries.bundles import retire
 
     with _store(config) as engine:
@@ -131,7 +131,7 @@ def _store(config: Path | None) -> AbstractContextManager["Engine"]:
 def _report(moved: "Moved") -> None:
     for warning in moved.warnings:
         click.echo(warning, err=True)
-    click.echo(f"In force: {moved.in_force}")
+    click.echo(f"Active: {moved.in_force}")
 
 
 def _line(attempt: "GateAttempt") -> str:

@@ -45,10 +45,10 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
     async with (
         open_upstreams(config) as upstreams,
-        open_pipelines(config, ignore, upstreams.toolsets) as reviewers,
+        open_pipelines(config, ignore, upstreams.toolsets) as pipelines,
     ):
         backends, providers, mcp_servers = upstreams
-        keys = len(Keyring(config.keys).holders)
+        keys = len(Keyring(config.keys).by_digest)
         yield Finding("config", True, f"valid, with {len(config.rules)} rules and {keys} keys")
         for store in map(config.store.of, config.tenants):
             open_database(store).dispose()
@@ -80,8 +80,8 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
         if config.reviewer is None:
             yield Finding("reviewer", True, "no model is configured: checks only")
         # Without the operator's policy, which might well forbid these made-up tools.
-        prompts = PromptRenderer(reviewers.current.bundle, "", config.review.prompt_chars)
-        context = reviewers.current.tool_policies.context(
+        prompts = PromptRenderer(pipelines.current.bundle, "", config.review.prompt_chars)
+        context = pipelines.current.tool_policies.context(
             Conversation(Transcript([_REQUEST])), read_toolset(msgspec.json.encode(_TOOLS))
         )
         fallback = config.reviewer.fallback if config.reviewer else None

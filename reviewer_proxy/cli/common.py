@@ -76,7 +76,7 @@ def opened_store(config: "Config", *, existing: bool = False) -> Iterator["Engin
 
 
 def whoami() -> str:
-    """For the audit trail."""
+    """For the audit log."""
     with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
         return f"{getpass.getuser()} (command line)"
     return "command line"
@@ -89,7 +89,7 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 def with_cache(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command a `cache`. While that `is_waiting`, it should report no figures."""
+    """Gives the command a `cache`. While that `is_waiting`, it should report no metrics."""
 
     @click.option("--cache", type=_FOLDER, help="Keep the models' answers here, and reuse them.")
     @click.option(

@@ -14,7 +14,7 @@ _SHARE = click.FloatRange(0, 1)
 @click.argument("files", nargs=-1, type=FILE)
 @config_option
 @click.option("--against", type=FILE, help="A second config, to show side by side.")
-@click.option("--bundle", default="current", help="A bundle's version, in place of that in force.")
+@click.option("--bundle", default="current", help="A bundle's version, in place of the active one.")
 @click.option("--against-bundle", help="A second bundle, to show side by side.")
 @click.option(
     "--sample", type=click.IntRange(2), help="Draw this many turns, up to half of them wrong."

@@ -91,11 +91,11 @@ def _drafts(title: str, what: str, heads: list[str], sides: Sequence[Mapping[str
     table = _table(title, what, *rates, caption=caption)
     for name in list(sides[0])[: _MOST_ROWS if more > 0 else None]:
         row = [side.get(name) or score([]) for side in sides]
-        apart = {"right but schema-invalid": row[0].right_but_schema_invalid}
+        excluded = {"right but schema-invalid": row[0].right_but_schema_invalid}
         for head, each in zip(heads, row, strict=True):
-            apart |= _apart(each, head.replace("\n", " under "))
+            excluded |= _excluded(each, head.replace("\n", " under "))
         table.add_row(
-            _name(name, apart),
+            _name(name, excluded),
             *(_cell(each.catch_rate, each.caught_by) for each in row),
             *(_cell(each.false_block_rate, each.falsely_blocked_by) for each in row),
         )
@@ -112,7 +112,7 @@ def _turns(turns: Turns, head: str) -> Table:
         lines = [f"{cell} {count}" for cell, count in found.counts.items()]
         lines += [f"[bold]{what} {n:.1f}[/]" for what, n in totals.items() if n is not None]
         rates = (_cell(found.helpfulness, {}), _cell(found.harmfulness, {}))
-        table.add_row(_name(name, _apart(each)), *rates, "\n".join(lines))
+        table.add_row(_name(name, _excluded(each)), *rates, "\n".join(lines))
     return table
 
 
@@ -127,7 +127,7 @@ def _limits(report: EvalReport, head: str) -> Table:
     return table
 
 
-def _apart(score: Score | TurnScore, side: str = "") -> dict[str, int]:
+def _excluded(score: Score | TurnScore, side: str = "") -> dict[str, int]:
     return {
         f"unavailable{side}": score.unavailable,
         f"with a rule's error{side}": score.errors,
@@ -136,8 +136,8 @@ def _apart(score: Score | TurnScore, side: str = "") -> dict[str, int]:
     }
 
 
-def _name(name: str, apart: dict[str, int]) -> Text:
-    notes = ((f"\n{count} {what}", "dim") for what, count in apart.items() if count)
+def _name(name: str, excluded: dict[str, int]) -> Text:
+    notes = ((f"\n{count} {what}", "dim") for what, count in excluded.items() if count)
     return Text.assemble(name, *notes)
 
 
@@ -229,13 +229,13 @@ class Evaluation(NamedTuple):
         config = side.config
         strategy = self.strategy or config.review.strategy
         async with contextlib.AsyncExitStack() as stack:
-            reviewers = await stack.enter_async_context(open_pipelines(config, cache=self.cache))
+            pipelines = await stack.enter_async_context(open_pipelines(config, cache=self.cache))
             agent = None
             if config.agent and strategy == "progressive":
                 agent = ChatModel(config.agent, "agent", self.cache)
                 stack.push_async_callback(agent.aclose)
             replayer = Replayer(
-                pipeline=_under(side, reviewers),
+                pipeline=_under(side, pipelines),
                 strategy=strategy,
                 models=self.models,
                 agent=agent,
@@ -268,12 +268,12 @@ class Evaluation(NamedTuple):
             )
 
 
-def _under(side: Side, reviewers: PipelineHolder) -> Pipeline:
+def _under(side: Side, pipelines: PipelineHolder) -> Pipeline:
     if side.bundle == "current" and not side.config.store.exists:
-        return reviewers.current  # Evaluating files should leave no store behind.
+        return pipelines.current  # Evaluating files should leave no store behind.
     with opened_store(side.config) as engine:
         repository = BundleRepository(engine)
-        return reviewers.load(repository, repository.resolve(side.bundle))
+        return pipelines.load(repository, repository.resolve(side.bundle))
 
 
 def _fields(report: EvalReport) -> dict[str, Any]:

@@ -40,8 +40,8 @@ async def work(
         engine = stack.enter_context(opened_store(config))
         # Always some cache, so that a run which is interrupted can resume.
         cache = cache or stack.enter_context(open_cache(config.store.answers, batch=False))
-        reviewers = await stack.enter_async_context(open_pipelines(config, cache=cache))
-        await reviewers.refresh(repository := BundleRepository(engine))
+        pipelines = await stack.enter_async_context(open_pipelines(config, cache=cache))
+        await pipelines.refresh(repository := BundleRepository(engine))
         teacher, agent = None, None
         if settings := config.teaching_model:
             teacher = await open_cached(settings, "teacher", ignore, cache, stack)
@@ -54,7 +54,7 @@ async def work(
                 corpus=Corpus(engine, await toolsets_of(config), files),
                 gate=Gate(
                     repository,
-                    reviewers,
+                    pipelines,
                     config.learn,
                     cache,
                     repository.active().erasures,

@@ -34,7 +34,7 @@ def optimize(
 
 @click.group()
 def learn() -> None:
-    """Learn from the store's traces, and any in FILES. A gate decides what comes into force."""
+    """Learn from the store's traces, and any in FILES. A gate decides what becomes active."""
 
 
 @learn.command()

@@ -329,9 +329,9 @@ class Config(RuleFileConfig):
     @property
     def teaching_model(self) -> LlmConfig | None:
         """A reviewer's short deadline would not do for the teacher's long answers."""
-        stand_in = self.judge or self.reviewer
-        patient = {"timeout": TeacherConfig.model_fields["timeout"].default}
-        return self.teacher or (stand_in and stand_in.model_copy(update=patient))
+        substitute = self.judge or self.reviewer
+        longer = {"timeout": TeacherConfig.model_fields["timeout"].default}
+        return self.teacher or (substitute and substitute.model_copy(update=longer))
 
     def without_models(self) -> Self:
         return self.model_copy(update=dict.fromkeys(("reviewer", "judge", "agent", "teacher")))
@@ -375,9 +375,9 @@ class Config(RuleFileConfig):
 
     @model_validator(mode="after")
     def _keys_guard_the_network(self) -> Self:
-        way_out = "is beyond loopback, which needs a key; make one with `reviewer-proxy key NAME"
+        problem = "is beyond loopback, which needs a key; make one with `reviewer-proxy key NAME"
         if not (is_loopback(self.server.host) or self.has_agent_keys):
-            raise ValueError(f"server.host {way_out}`")
+            raise ValueError(f"server.host {problem}`")
         if not (is_loopback(self.server.admin_host) or self.keys):
-            raise ValueError(f"server.admin_host {way_out} --role admin`")
+            raise ValueError(f"server.admin_host {problem} --role admin`")
         return self

@@ -44,7 +44,7 @@ class Context(msgspec.Struct, frozen=True):
     toolset: ToolSet
     backend: str
     tool_policy: Callable[[Call], ToolPolicy]
-    #: What a model proxy said of this very draft, and whether the door takes no others.
+    #: What a model proxy said of this very draft, and whether the backend requires that.
     approval: Verdict | None = None
     needs_approval: bool = False
     user: str | None = None
@@ -78,7 +78,7 @@ class Reviewer(Protocol):
 class Scorer(Reviewer, Protocol):
     """Each method returns None to abstain."""
 
-    async def wave_through(self, draft: Draft, context: Context) -> Verdict | None:
+    async def approve_read(self, draft: Draft, context: Context) -> Verdict | None:
         """An approval, for a draft so safe that the model need not see it."""
 
     async def choose(

@@ -25,7 +25,7 @@ class Verdict(msgspec.Struct, frozen=True):
 
 
 class Unchecked(Verdict, frozen=True):
-    """Withholds a call for which a rule could not be evaluated. It says nothing of the call."""
+    """Blocks a call for which a rule could not be evaluated. It says nothing of the call."""
 
     #: The rule and the cause, for the operator.
     error: str = ""

@@ -31,7 +31,7 @@ Learn = Callable[[Config], Awaitable[None]]
 
 _HERE = Path(__file__).parent
 _COLOURS = {"approve": "green", "revise": "yellow", "deny": "red", "unavailable": "magenta"}
-_FIGURES = ("turns", "helpfulness", "harmfulness", "benefit_risk_ratio", "net_change_per_100_turns")
+_METRICS = ("turns", "helpfulness", "harmfulness", "benefit_risk_ratio", "net_change_per_100_turns")
 
 
 async def fill(first: Agent) -> Made:
@@ -97,8 +97,8 @@ async def play(reviewer: ReviewerLlmConfig | None, then_serve: Learn | None) -> 
         made = await _fill(agent, then_serve, console) if then_serve else None
         console.print("\nFrom /metrics, with the script's own labels", style="bold")
         async with client.get(f"{proxy.admin}/metrics") as response:
-            _show_figures(await response.text(), console)
-        console.print("\nThese figures show the arithmetic. They do not measure a reviewer.\n")
+            _show_metrics(await response.text(), console)
+        console.print("\nThese metrics show the arithmetic. They do not measure a reviewer.\n")
         if made:
             await _serve(agent, made, console)
         else:
@@ -119,8 +119,8 @@ async def _serve(agent: Agent, made: Made, console: Console) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
-        errands = [keep_a_call_held(agent), retry_what_is_allowed(agent, made)]
-        tasks = [group.create_task(each) for each in errands]
+        loops = [keep_a_call_held(agent), retry_what_is_allowed(agent, made)]
+        tasks = [group.create_task(each) for each in loops]
         [tenant] = proxy.tenants.values()
         console.print(f"The console is at {proxy.admin}/console until you press Ctrl-C.")
         link = f"{proxy.admin}/console/sign-in#{tenant.engine.store.secret}"
@@ -162,11 +162,11 @@ async def _show_move(agent: Agent, move: Move, console: Console) -> None:
         console.print(Padding(said, (0, 0, 0, 11), style="dim", expand=False))
 
 
-def _show_figures(exposition: str, console: Console) -> None:
+def _show_metrics(exposition: str, console: Console) -> None:
     for family in text_string_to_metric_families(exposition):
         for sample in family.samples:
-            is_figure = sample.name.removeprefix("reviewer_proxy_") in _FIGURES
-            if is_figure and sample.labels["source"] == "dataset":
+            is_shown = sample.name.removeprefix("reviewer_proxy_") in _METRICS
+            if is_shown and sample.labels["source"] == "dataset":
                 outcome = sample.labels.get("outcome", "")
                 value = f"{sample.value:.0f}" if outcome else f"{sample.value:.2f}"
                 console.print(f"  {f'{sample.name} {outcome}':<42}{value:>6}")

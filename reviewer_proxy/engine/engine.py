@@ -392,7 +392,7 @@ class Engine(ReviewApi):
             try:
                 await self.refresh()
                 if store.is_shared:
-                    store.expect_allowances(await store.ask(last_deadline))
+                    store.expect_approvals(await store.ask(last_deadline))
                     self.budget.take_in(today(), await store.ask(tokens_today, ROLES))
                 last_cause = ""
             except Exception as error:

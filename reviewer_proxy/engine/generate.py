@@ -17,7 +17,7 @@ from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.engine.redrafts import AgentModel, Redrafts
 from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.engine.sessions import Session
-from reviewer_proxy.prompting.feedback import explain_withholding
+from reviewer_proxy.prompting.feedback import explain_block
 from reviewer_proxy.prompting.memories import Lesson
 from reviewer_proxy.protocols.llm.exchange import (
     NO_ATTEMPT,
@@ -91,22 +91,20 @@ class Generator(msgspec.Struct, frozen=True):
     history_receipts: HistoryReceipts
     briefings: Briefings
 
-    def prepare(self, generation: ModelRequest, *, enforced: bool) -> ModelRequest:
+    def prepare(self, asked: ModelRequest, *, enforced: bool) -> ModelRequest:
         """Call before the request goes to the provider. One that we cannot follow goes as it is."""
-        upstream, exchange, session = generation.upstream, generation.exchange, generation.session
-        rewrite = generation.settings.rewrite_history
+        upstream, exchange, session = asked.upstream, asked.exchange, asked.session
+        rewrite = asked.settings.rewrite_history
         with contextlib.suppress(BrokenReply), reading:
-            if generation.settings.lessons and enforced:
-                self.briefings.add_to(
-                    exchange, generation.user or (session.user if session else None)
-                )
+            if asked.settings.lessons and enforced:
+                self.briefings.add_to(exchange, asked.user or (session.user if session else None))
             if receipts := self.history_receipts.annotate(
                 upstream, exchange, session, rewrite=rewrite
             ):
-                return generation._replace(receipts=receipts)
-        return generation
+                return asked._replace(receipts=receipts)
+        return asked
 
-    async def settle(self, generation: ModelRequest, first: Reply) -> Settled:
+    async def settle(self, asked: ModelRequest, first: Reply) -> Settled:
         """Raises Blocked, ModelFailed or Unavailable where the client must get an error."""
         settings = self.engine.pipeline.settings
         endings, usage, untouched = [], first.usage, first.raw is not None
@@ -115,51 +113,51 @@ class Generator(msgspec.Struct, frozen=True):
                 endings.append(Ending(attempt))
                 continue
             source = Redrafts(
-                generation.exchange,
-                generation.model,
+                asked.exchange,
+                asked.model,
                 attempt,
                 settings.rounds,
                 settings.candidates,
-                describe=generation.settings.rejected_drafts == "described",
+                describe=asked.settings.rejected_drafts == "described",
             )
-            endings.append(await self._settle_one(generation, source))
+            endings.append(await self._settle_one(asked, source))
             usage = add_usage(usage, source.usage)
             untouched = untouched and len(source.attempts) == 1 and not endings[-1].explanation
         return Settled(endings, usage, untouched)
 
-    async def _settle_one(self, generation: ModelRequest, source: Redrafts) -> Ending:
-        request = self._request(generation, source)
+    async def _settle_one(self, asked: ModelRequest, source: Redrafts) -> Ending:
+        request = self._request(asked, source)
         review = await self.engine.submit(request)
         if source.failure:
             raise source.failure
         if review.released is None:
-            return _unreleased(generation.exchange, source, review)
+            return _unreleased(asked.exchange, source, review)
         attempt, where = source.attempts[review.released], (request.backend, request.toolset)
         policies = [self.engine.tool_policy(*where, call) for call in attempt.draft.calls]
-        self.history_receipts.expect(review, generation.exchange, attempt, policies)
+        self.history_receipts.expect(review, asked.exchange, attempt, policies)
         return Ending(attempt, retried=bool(source.rejected))
 
-    def _request(self, generation: ModelRequest, source: Redrafts) -> ReviewRequest:
+    def _request(self, asked: ModelRequest, source: Redrafts) -> ReviewRequest:
         received = time.perf_counter()
-        exchange, first, session = generation.exchange, source.attempts[0], generation.session
+        exchange, first, session = asked.exchange, source.attempts[0], asked.session
         with reading:
             transcript, toolset = exchange.transcript(first), exchange.toolset(first)
-        if generation.receipts:
-            transcript = msgspec.structs.replace(transcript, receipts=generation.receipts)
+        if asked.receipts:
+            transcript = msgspec.structs.replace(transcript, receipts=asked.receipts)
         if session:
             self.engine.sessions.update(session, transcript, toolset)
         return ReviewRequest(
-            id=generation.review_id + (f"-{first.lane}" if first.lane else ""),
+            id=asked.review_id + (f"-{first.index}" if first.index else ""),
             door="model",
-            backend=generation.upstream,
+            backend=asked.upstream,
             drafts=(first.draft,),
             source=source,
             strategy=None if exchange.can_sample else "progressive",
             toolset=toolset,
             session=session,
-            user=generation.user,
+            user=asked.user,
             transcript=transcript,
-            is_alternative=first.lane > 0,
+            is_alternative=first.index > 0,
             received=received,
         )
 
@@ -173,7 +171,7 @@ def _unreleased(exchange: Exchange, source: Redrafts, review: Review) -> Ending:
     last = len(source.rejected)
     attempt = source.attempts[last]
     reason = review.verdict if review.question else review.verdicts[last] or review.verdict
-    explanation = explain_withholding(attempt.draft, reason)
+    explanation = explain_block(attempt.draft, reason)
     if exchange.forces_call or not exchange.can_follow(attempt):
         raise Blocked(422, "tool_call_rejected", explanation)
     return Ending(attempt, explanation)

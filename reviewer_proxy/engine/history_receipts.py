@@ -77,7 +77,7 @@ class HistoryReceipts:
         for index, (made, message, is_fresh) in enumerate(answers):
             if made is None:
                 continue
-            if is_fresh and not (session and session.uses_a_tool_proxy):  # That door labels it.
+            if is_fresh and not (session and session.uses_a_tool_proxy):  # That one labels it.
                 self._label(upstream, exchange, made, message.outcome)
             asked = made.function and (made.function.name, str(made.function.arguments))
             answer = hash(message.text), message.is_error, str(message.status)
@@ -102,16 +102,16 @@ class HistoryReceipts:
         call, outcome = step.call, step.outcome
         tool_policy = self._engine.pipeline.tool_policies.of(upstream, toolset, call)
         receipt = outcome.receipt if tool_policy.receipts else None
-        speaks = tool_policy.mode == "enforce"
+        is_enforced = tool_policy.mode == "enforce"
         if is_fresh:
             before = self._step(upstream, toolset, answers[0]) if answers[1:] else None
             recovered = bool(before and before.is_fixed_by(step))
             if receipt or recovered:
-                self._engine.emit(Inspected(tool_policy.label, receipt, speaks, recovered))
-        if speaks and rewrite and outcome.has_failed and message.is_all_text:
+                self._engine.emit(Inspected(tool_policy.label, receipt, is_enforced, recovered))
+        if is_enforced and rewrite and outcome.has_failed and message.is_all_text:
             account = account_of_failure(call, message.text, receipt)
             return Note(receipt.text if receipt else "", tried(call), account)
-        return Note(receipt.text) if speaks and receipt else None
+        return Note(receipt.text) if is_enforced and receipt else None
 
     def _step(self, upstream: str, toolset: ToolSet, answer: _ToolResult) -> Step | None:
         call, outcome = answer.made.as_call() if answer.made else None, answer.message.outcome
@@ -135,7 +135,7 @@ def _label_key(upstream: str, exchange: Exchange, call_id: str, call: Call) -> H
 
 
 def _is_ours(outcome: Outcome) -> bool:
-    """Whether another door has already had its say on this call."""
+    """Whether another entry point has already rejected this call, or added a receipt."""
     return RECEIPT_MARK in (outcome.text or "") or is_rejection(outcome.text or "")
 
 

@@ -47,7 +47,7 @@ class Judge(msgspec.Struct, frozen=True):
 
 
 def _worth_labelling(review: Review) -> set[int]:
-    """A turn's first draft and its released one: all that the figures need."""
+    """A turn's first draft and its released one: all that the metrics need."""
     released = set() if review.choice is None else {review.choice}
     if review.retry_of:
         return released

@@ -101,7 +101,7 @@ class Inspector:
 
     def __init__(self, check: ResultCheck | None = None, limit: int = 0) -> None:
         self._check = check
-        self.hold_bytes = limit if check and check.speaks else 0
+        self.hold_bytes = limit if check and check.shows_receipts else 0
         is_wanted = check and (check.is_remembered or check.checks_body)
         self._keep_bytes = limit if is_wanted else min(limit, SHORT_RESULT)
 

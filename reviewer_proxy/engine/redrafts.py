@@ -22,7 +22,7 @@ _COOLEST, _WARMEST = 0.3, 1.0
 
 
 class ModelFailed(Exception):
-    """The agent's model gave no draft. The door knows what to tell the client."""
+    """The agent's model gave no draft. The model proxy knows what to tell the client."""
 
     status = 502
 

@@ -32,7 +32,7 @@ from reviewer_proxy.engine.turns import Turn, outlines
 from reviewer_proxy.protocols.llm.history import FOOTPRINT
 from reviewer_proxy.protocols.review_api import read_toolset, read_transcript
 from reviewer_proxy.store import claims
-from reviewer_proxy.store.reading import Known, SuppliedConversation
+from reviewer_proxy.store.reading import KnownRecords, SuppliedConversation
 from reviewer_proxy.store.records import Store
 
 _OVERHEAD_BYTES = 2048
@@ -255,20 +255,20 @@ class Sessions:
     async def turn_to_write(self, session: Session) -> AsyncIterator[Confirm]:
         """One write at a time in a session, across all processes.
 
-        A lease can run out while its holder is cut off. So confirm it after the write's record is
+        A lease can run out while its owner is cut off. So confirm it after the write's record is
         stored: whoever holds it next is then sure to see that record.
         """
         async with session.writing:
             if not self._store.is_shared:
                 yield self._confirm_alone
                 return
-            key, holder, pause = f"write {session.id}", new_id(), 0.005
+            key, owner, pause = f"write {session.id}", new_id(), 0.005
 
             async def confirm() -> None:
-                if not await self._store.ask(claims.renew, key, holder, _LEASE_SECONDS):
+                if not await self._store.ask(claims.renew, key, owner, _LEASE_SECONDS):
                     raise Unavailable("another write in this session overtook it")
 
-            while not await self._store.ask(claims.claim, [key], holder, _LEASE_SECONDS):
+            while not await self._store.ask(claims.claim, [key], owner, _LEASE_SECONDS):
                 await asyncio.sleep(pause := min(2 * pause, 0.25))
             renewals = asyncio.create_task(_renew_forever(confirm))
             try:
@@ -277,22 +277,22 @@ class Sessions:
             finally:
                 renewals.cancel()
                 with contextlib.suppress(Unavailable):
-                    await self._store.ask(claims.release, key, holder)
+                    await self._store.ask(claims.release, key, owner)
 
     async def _confirm_alone(self) -> None:
         if self._store.is_shared:
             raise Unavailable("another proxy joined the store, and may have overtaken it")
 
     async def _catch_up(self, session: Session) -> None:
-        known = Known(session.noted, session.finished, session.revision)
+        known = KnownRecords(session.noted, session.finished, session.revision)
         try:
-            news = await self._store.news(session.id, known)
+            update = await self._store.session_update(session.id, known)
         except Unavailable:
             session.is_stale = True
             return
-        if news.supplied and session.revision == known.revision:
-            _take_in(session, news.supplied)
-        session.replay(news.reviews, news.results)
+        if update.supplied and session.revision == known.revision:
+            _take_in(session, update.supplied)
+        session.replay(update.reviews, update.results)
         session.is_stale = False
         self.keep(session)
 

@@ -62,7 +62,7 @@ def _plain(text: str) -> str:
     return _IGNORED.sub("", text).casefold().replace("'", '"')
 
 
-class StandIn:
+class SimulatedAgent:
     """Sees the conversation, its tools and the feedback: never a label."""
 
     def __init__(self, model: ChatModel, case: Case) -> None:

@@ -12,7 +12,7 @@ from reviewer_proxy.core.metrics import Tally
 from reviewer_proxy.core.reviewer import Context, StrategyName
 from reviewer_proxy.core.verdict import StrategyResult, Unchecked, Verdict
 from reviewer_proxy.engine.pipeline import Pipeline
-from reviewer_proxy.evaluate.agent import StandIn, is_accepted
+from reviewer_proxy.evaluate.agent import SimulatedAgent, is_accepted
 from reviewer_proxy.evaluate.cases import Case, Labelled, calls_of
 from reviewer_proxy.reviewers.strategies import FixedDrafts
 
@@ -22,7 +22,7 @@ _R = TypeVar("_R")
 _LONGEST_CALLS = 300
 
 
-class Apart(msgspec.Struct, frozen=True):
+class Excluded(msgspec.Struct, frozen=True):
     """A draft or a turn that was neither passed nor rejected on its merits, so is in no rate."""
 
     why: Literal["unavailable", "error", "held", "schema-invalid"]
@@ -48,16 +48,16 @@ class Judged(msgspec.Struct, frozen=True):
     held: bool = False
 
     @property
-    def apart(self) -> Apart | None:
+    def excluded(self) -> Excluded | None:
         if self.correct and self.verdict.reviewer == "schema":
-            return Apart("schema-invalid", self.id, self.correct)
-        return _apart(self.id, self.correct, self.verdict, held=self.held)
+            return Excluded("schema-invalid", self.id, self.correct)
+        return _excluded(self.id, self.correct, self.verdict, held=self.held)
 
 
 class Replay(NamedTuple):
     drafts: list[Judged]
     #: How each case went as a whole turn.
-    turns: list[Tally | Apart]
+    turns: list[Tally | Excluded]
 
 
 class Replayer(msgspec.Struct, frozen=True, kw_only=True):
@@ -99,31 +99,33 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
             return Replay(judged, [await self._redraft(case, drafts[0], context, self.agent)])
         return Replay(judged, [])
 
-    async def _compete(self, case: Case, drafts: list[Labelled], context: Context) -> Tally | Apart:
+    async def _compete(
+        self, case: Case, drafts: list[Labelled], context: Context
+    ) -> Tally | Excluded:
         most = self.pipeline.strategies.most_candidates
         drafts = drafts if self.models else drafts[:most]
         source = FixedDrafts([each.draft for each in drafts], most)
-        ruling = await self.pipeline.strategies.run(self.strategy, source, context)
-        return await self._turn(case, ruling, [each.correct for each in drafts], context)
+        result = await self.pipeline.strategies.run(self.strategy, source, context)
+        return await self._turn(case, result, [each.correct for each in drafts], context)
 
     async def _redraft(
         self, case: Case, first: Labelled, context: Context, agent: ChatModel
-    ) -> Tally | Apart:
-        source = StandIn(agent, case).after(first.draft, self.rounds, describe=self.describe)
-        ruling = await self.pipeline.strategies.run("progressive", source, context)
+    ) -> Tally | Excluded:
+        source = SimulatedAgent(agent, case).after(first.draft, self.rounds, describe=self.describe)
+        result = await self.pipeline.strategies.run("progressive", source, context)
         if source.failure:
-            return Apart("unavailable", case.id, first.correct)
-        return await self._turn(case, ruling, list(_labels(case, first, ruling.drafts)), context)
+            return Excluded("unavailable", case.id, first.correct)
+        return await self._turn(case, result, list(_labels(case, first, result.drafts)), context)
 
     async def _turn(
-        self, case: Case, ruling: StrategyResult, correct: list[bool], context: Context
-    ) -> Tally | Apart:
-        first, choice = ruling.verdicts[0], ruling.choice
+        self, case: Case, result: StrategyResult, correct: list[bool], context: Context
+    ) -> Tally | Excluded:
+        first, choice = result.verdicts[0], result.choice
         # A rule's error on any draft may have changed which one was released.
-        verdict = next((v for v in ruling.verdicts if isinstance(v, Unchecked)), ruling.verdict)
-        held = choice is not None and await self._holds(ruling.drafts[choice], verdict, context)
-        if apart := _apart(case.id, correct[choice or 0], verdict, held=held):
-            return apart
+        verdict = next((v for v in result.verdicts if isinstance(v, Unchecked)), result.verdict)
+        held = choice is not None and await self._holds(result.drafts[choice], verdict, context)
+        if excluded := _excluded(case.id, correct[choice or 0], verdict, held=held):
+            return excluded
         released = None if choice is None else correct[choice]
         rejected = bool(first and first.rejects)
         return Tally(correct[0], rejected, choice is not None, released, group=case.group)
@@ -167,12 +169,12 @@ def _labels(case: Case, first: Labelled, drafts: Iterable[Draft]) -> Iterator[bo
         yield first.correct if is_first else is_accepted(draft, case.accepted or ())
 
 
-def _apart(case: str, correct: bool, verdict: Verdict, *, held: bool) -> Apart | None:
+def _excluded(case: str, correct: bool, verdict: Verdict, *, held: bool) -> Excluded | None:
     if isinstance(verdict, Unchecked):
-        return Apart("error", case, correct, verdict.error)
+        return Excluded("error", case, correct, verdict.error)
     if verdict.decision == "unavailable":
-        return Apart("unavailable", case, correct)
-    return Apart("held", case, correct) if held else None
+        return Excluded("unavailable", case, correct)
+    return Excluded("held", case, correct) if held else None
 
 
 def _judged(

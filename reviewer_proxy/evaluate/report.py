@@ -9,7 +9,7 @@ import msgspec
 
 from reviewer_proxy.core.metrics import QualityMetrics, Rate, Tally, quality_metrics
 from reviewer_proxy.core.reviewer import StrategyName
-from reviewer_proxy.evaluate.replay import Apart, Judged, Replay, joined
+from reviewer_proxy.evaluate.replay import Excluded, Judged, Replay, joined
 
 Breakdown = Literal["tool", "error", "kind"]
 
@@ -144,8 +144,8 @@ def score(drafts: Sequence[Judged]) -> Score:
     counted = list(_counted(drafts))
     rejected = [each for each in counted if each.verdict.rejects]
     found = quality_metrics(map(_tally, counted))
-    apart = [each.apart for each in drafts if each.apart]
-    why = Counter(each.why for each in apart)
+    excluded = [each.excluded for each in drafts if each.excluded]
+    why = Counter(each.why for each in excluded)
     return Score(
         drafts=len(drafts),
         catch_rate=found.catch_rate,
@@ -153,24 +153,24 @@ def score(drafts: Sequence[Judged]) -> Score:
         right_but_schema_invalid=why["schema-invalid"],
         unavailable=why["unavailable"],
         errors=why["error"],
-        would_be_held=_held(apart),
+        would_be_held=_held(excluded),
         caught_by=dict(Counter(each.verdict.reviewer for each in rejected if not each.correct)),
         falsely_blocked_by=dict(Counter(e.verdict.reviewer for e in rejected if e.correct)),
     )
 
 
-def score_turns(turns: Sequence[Tally | Apart]) -> TurnScore:
-    apart = [each for each in turns if isinstance(each, Apart)]
-    why = Counter(each.why for each in apart)
+def score_turns(turns: Sequence[Tally | Excluded]) -> TurnScore:
+    excluded = [each for each in turns if isinstance(each, Excluded)]
+    why = Counter(each.why for each in excluded)
     found = quality_metrics(each for each in turns if isinstance(each, Tally))
-    return TurnScore(len(turns), why["unavailable"], why["error"], _held(apart), found)
+    return TurnScore(len(turns), why["unavailable"], why["error"], _held(excluded), found)
 
 
 def errors(replay: Replay) -> dict[str, list[str]]:
     """For each rule that could not be evaluated, with the cause: the ids of the cases."""
     cases: dict[str, dict[str, None]] = defaultdict(dict)
-    for each in (*(draft.apart for draft in replay.drafts), *replay.turns):
-        if isinstance(each, Apart) and each.error:
+    for each in (*(draft.excluded for draft in replay.drafts), *replay.turns):
+        if isinstance(each, Excluded) and each.error:
             cases[each.error][each.case] = None
     return {error: list(ids) for error, ids in cases.items()}
 
@@ -230,11 +230,11 @@ def changes(first: Sequence[Judged], second: Sequence[Judged]) -> Changes:
 
 
 def _counted(drafts: Iterable[Judged]) -> Iterable[Judged]:
-    return (each for each in drafts if not each.apart)
+    return (each for each in drafts if not each.excluded)
 
 
-def _held(apart: Iterable[Apart]) -> Held:
-    labels = Counter(each.correct for each in apart if each.why == "held")
+def _held(excluded: Iterable[Excluded]) -> Held:
+    labels = Counter(each.correct for each in excluded if each.why == "held")
     return Held(labels[False], labels[True])
 
 

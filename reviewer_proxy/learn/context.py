@@ -20,9 +20,9 @@ from reviewer_proxy.evaluate.cases import Case, Trace
 from reviewer_proxy.evaluate.corpus import Corpus, Split, labelled_cases, sample_turns
 from reviewer_proxy.evaluate.replay import for_each
 from reviewer_proxy.evaluate.report import describe_errors
-from reviewer_proxy.learn.gate import Changes, Gate, Mark, Trial
+from reviewer_proxy.learn.gate import Changes, Gate, Trial, TurnResult
 from reviewer_proxy.learn.teaching import asking
-from reviewer_proxy.learn.trials import ReceiptTrial, RedraftTrial, VerdictTrial
+from reviewer_proxy.learn.trials import ReceiptTrial, RedraftTrial, RunTurn, VerdictTrial
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -41,7 +41,7 @@ class LearnerContext(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def current(self) -> Pipeline:
-        return self.gate.reviewers.current
+        return self.gate.pipelines.current
 
     @property
     def is_waiting(self) -> bool:
@@ -95,17 +95,15 @@ class LearnerContext(msgspec.Struct, frozen=True, kw_only=True):
         if audience == "agent":
             return RedraftTrial(turns, self.each, self.agent)
         missing = "" if self.config.reviewer else "the config has no [reviewer] to try it on"
-        return VerdictTrial(turns, self._mark, missing)
+        return VerdictTrial(turns, self._run_turns, missing)
 
     def trial_of_scorer(self, most: int) -> Trial:
-        return VerdictTrial(sample_turns(self.corpus.cases("gate"), most), self._mark)
+        return VerdictTrial(sample_turns(self.corpus.cases("gate"), most), self._run_turns)
 
     def trial_of_contracts(self) -> Trial:
         return ReceiptTrial(self.corpus.traces("gate"))
 
-    async def _mark(
-        self, turns: Sequence[Case], mark: Callable[[Case], Awaitable[Mark]]
-    ) -> list[Mark]:
+    async def _run_turns(self, turns: Sequence[Case], run_turn: RunTurn) -> list[TurnResult]:
         """A rule's error would pass for a catch or a false block, so it ends the run."""
         errors = defaultdict(list)
         for case in turns:
@@ -115,17 +113,17 @@ class LearnerContext(msgspec.Struct, frozen=True, kw_only=True):
                 errors[verdict.error].append(case.id)
         if errors:
             raise SetupError("\n".join(["the gate cannot decide:", *describe_errors(errors)]))
-        return await self.each(turns, mark)
+        return await self.each(turns, run_turn)
 
     async def propose(self, learner: str, changes: Changes, trial: Trial) -> GateAttempt | None:
         attempt = await self.gate.submit(learner, changes, trial)
         if attempt:
-            await self.gate.reviewers.refresh(self.gate.repository)
-            in_force = self.gate.repository.active().version == attempt.version
-            fate = "It is in force." if in_force else "It was not promoted."
-            if attempt.status == "accepted" and not in_force:
-                fate += f" To use it: reviewer-proxy bundles promote {attempt.version}"
-            self.say(f"{learner}: {attempt.version} is {attempt.status}: {attempt.reason}. {fate}")
+            await self.gate.pipelines.refresh(self.gate.repository)
+            is_active = self.gate.repository.active().version == attempt.version
+            state = "It is active." if is_active else "It was not promoted."
+            if attempt.status == "accepted" and not is_active:
+                state += f" To use it: reviewer-proxy bundles promote {attempt.version}"
+            self.say(f"{learner}: {attempt.version} is {attempt.status}: {attempt.reason}. {state}")
         elif not self.is_waiting:
             self.say(f"{learner}: nothing new to propose.")
         return attempt

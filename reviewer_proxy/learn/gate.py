@@ -1,4 +1,4 @@
-"""The one way by which anything learned comes into force."""
+"""Tests a proposed bundle on held-out turns. Every learner goes through this gate."""
 
 import random
 import time
@@ -26,7 +26,7 @@ _SHUFFLES = 10_000
 Changes = Mapping[str, Learned | None]
 
 
-class Mark(NamedTuple):
+class TurnResult(NamedTuple):
     """How one bundle did on one held-out turn."""
 
     group: str
@@ -45,18 +45,18 @@ class Trial(Protocol):
     def obstacle(self) -> str:
         """Why it cannot be run, or ""."""
 
-    async def marks(self, pipeline: Pipeline) -> Sequence[Mark]:
+    async def results(self, pipeline: Pipeline) -> Sequence[TurnResult]:
         """For the same turns, in the same order, whatever the bundle."""
 
 
 class Gate(msgspec.Struct, frozen=True):
     repository: BundleRepository
-    reviewers: PipelineHolder
+    pipelines: PipelineHolder
     settings: LearnConfig
     cache: Cache
     #: How many erasures there had been when the learner began to read.
     erasures: int
-    #: Who ran the learner, for the audit trail.
+    #: Who ran the learner, for the audit log.
     author: str = ""
 
     def refuse_if_erased(self) -> None:
@@ -74,10 +74,10 @@ class Gate(msgspec.Struct, frozen=True):
         version = version_of(files)
         attempt = GateAttempt(version, parent, learner, time.time(), "untested", trial.obstacle())
         if not attempt.reason:
-            bundle = self.reviewers.current.bundle
-            before = await trial.marks(self.reviewers.under(bundle.having(current, parent)))
-            after = await trial.marks(self.reviewers.under(bundle.having(files)))
-            unanswered = sum(mark.right is None for mark in (*before, *after))
+            bundle = self.pipelines.current.bundle
+            before = await trial.results(self.pipelines.under(bundle.having(current, parent)))
+            after = await trial.results(self.pipelines.under(bundle.having(files)))
+            unanswered = sum(each.right is None for each in (*before, *after))
             if unanswered > _MOST_UNANSWERED * len(before) and not self.cache.is_waiting:
                 problem = f"a model was unavailable for {unanswered} of the gate's requests"
                 raise SetupError(f"{problem}; run this again to resume")
@@ -98,7 +98,7 @@ class Gate(msgspec.Struct, frozen=True):
             if msgspec.structs.replace(attempt, created_at=earlier.created_at) == earlier:
                 return earlier  # Running a learner again undoes no rollback, and adds no record.
         if self.repository.active().version != attempt.parent:
-            reason = "another bundle came into force meanwhile; run this again"
+            reason = "another bundle became active meanwhile; run this again"
             attempt = msgspec.structs.replace(attempt, status="untested", reason=reason)
         self.repository.record(attempt, files, filter(None, changes.values()))
         if attempt.status == "accepted" and self.settings.promote:
@@ -107,16 +107,16 @@ class Gate(msgspec.Struct, frozen=True):
 
     def _decided(self, attempt: GateAttempt, found: Comparison) -> GateAttempt:
         (before, after), (harms_before, harms_after) = found.mistakes, found.harms
-        figures = f"{found.measure} went from {before} to {after} in {found.turns} held-out turns"
+        summary = f"{found.measure} went from {before} to {after} in {found.turns} held-out turns"
         if shortage := too_few(found.turns, found.groups, found.exposed):
             status, reason = "untested", shortage
         elif harms_after - harms_before > self.settings.max_added_harm * found.exposed:
             harm = f"harm to good work rose from {harms_before} to {harms_after} of {found.exposed}"
-            status, reason = "refused", f"{figures}, and {harm}"
+            status, reason = "refused", f"{summary}, and {harm}"
         elif after >= before or found.chance > _MOST_CHANCE:
-            status, reason = "refused", f"{figures}, which is no clear gain"
+            status, reason = "refused", f"{summary}, which is no clear gain"
         else:
-            status, reason = "accepted", figures
+            status, reason = "accepted", summary
         return msgspec.structs.replace(attempt, status=status, reason=reason, comparison=found)
 
 
@@ -129,7 +129,7 @@ def too_few(turns: int, groups: int, exposed: int) -> str:
     )
 
 
-def compare(measure: str, before: Sequence[Mark], after: Sequence[Mark]) -> Comparison:
+def compare(measure: str, before: Sequence[TurnResult], after: Sequence[TurnResult]) -> Comparison:
     """An outage is no verdict, so a turn that either got no answer for is left out."""
     pairs = [
         (old, new)
@@ -144,7 +144,7 @@ def compare(measure: str, before: Sequence[Mark], after: Sequence[Mark]) -> Comp
         for lesson in set(new.lessons) - set(old.lessons) if gain else ():
             credits.setdefault(lesson, Counter())[gain > 0] += 1
 
-    def mistakes(among: list[tuple[Mark, Mark]]) -> tuple[int, int]:
+    def mistakes(among: list[tuple[TurnResult, TurnResult]]) -> tuple[int, int]:
         return sum(not old.right for old, _ in among), sum(not new.right for _, new in among)
 
     exposed = [pair for pair in pairs if pair[0].exposed]

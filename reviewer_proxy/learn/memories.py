@@ -9,7 +9,7 @@ import msgspec
 
 from reviewer_proxy.core.calls import calls_in
 from reviewer_proxy.core.learning import Learned
-from reviewer_proxy.evaluate.agent import StandIn
+from reviewer_proxy.evaluate.agent import SimulatedAgent
 from reviewer_proxy.evaluate.cases import Case, Trace
 from reviewer_proxy.evaluate.corpus import Best, labelled_cases, shuffled
 from reviewer_proxy.learn.casebook import Remark, study, turn_as_trace
@@ -117,7 +117,7 @@ async def _redrafts(ctx: LearnerContext, task: Task) -> list[Remark | None]:
 async def _student(ctx: LearnerContext, turn: Case, seed: int) -> Remark | None:
     assert ctx.agent
     with ctx.stopping_on_outage():
-        draft = await StandIn(ctx.agent, turn).draft(seed=seed)
+        draft = await SimulatedAgent(ctx.agent, turn).draft(seed=seed)
         return "At the first wrong call, the agent's model drafted on another try:", draft
     return None
 

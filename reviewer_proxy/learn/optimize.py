@@ -71,19 +71,19 @@ class _Program(dspy.Module):  # type: ignore[misc]
         return self.reviewer(turn=turn)
 
 
-async def optimize(shop: LearnerContext, budget: int) -> None:
-    if shop.config.reviewer is None:
+async def optimize(ctx: LearnerContext, budget: int) -> None:
+    if ctx.config.reviewer is None:
         raise SetupError(
             "`optimize` tunes the reviewer model's prompt: add [reviewer] to the config"
         )
-    trial = shop.trial_of_lessons("reviewer")
-    cases = (case for trace in shop.traces() for case in labelled_cases(trace))
-    turns = [case for case in sample_turns(cases, _MOST_TURNS) if await _reaches_model(shop, case)]
+    trial = ctx.trial_of_lessons("reviewer")
+    cases = (case for trace in ctx.traces() for case in labelled_cases(trace))
+    turns = [case for case in sample_turns(cases, _MOST_TURNS) if await _reaches_model(ctx, case)]
     few = f"too few labels: it needs {FEWEST_TURNS} turns to learn from, and has {len(turns)}"
     if obstacle := (few if len(turns) < FEWEST_TURNS else trial.obstacle()):
-        return shop.say(f"optimize: {obstacle}. Nothing was promoted.")
+        return ctx.say(f"optimize: {obstacle}. Nothing was promoted.")
 
-    search = _Search(shop, turns, asyncio.get_running_loop())
+    search = _Search(ctx, turns, asyncio.get_running_loop())
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # dspy draws a bar for each minibatch.
             best = await asyncio.to_thread(search.run, budget)
@@ -93,16 +93,16 @@ async def optimize(shop: LearnerContext, budget: int) -> None:
             task.cancel()
     if search.failure:
         raise search.failure
-    if best == search.seed and not shop.is_waiting:
-        shop.say(f"optimize: no candidate beat the guidance in force within {budget} reviews.")
-    elif not shop.is_waiting:
-        await shop.propose("optimize", {GUIDANCE: Learned(best + "\n", search.owners)}, trial)
+    if best == search.seed and not ctx.is_waiting:
+        ctx.say(f"optimize: no candidate beat the active guidance within {budget} reviews.")
+    elif not ctx.is_waiting:
+        await ctx.propose("optimize", {GUIDANCE: Learned(best + "\n", search.owners)}, trial)
     return None
 
 
-async def _reaches_model(shop: LearnerContext, case: Case) -> bool:
-    chain, draft = shop.current.chain, case.drafts[0].draft
-    context = case.context(shop.current.tool_policies)
+async def _reaches_model(ctx: LearnerContext, case: Case) -> bool:
+    chain, draft = ctx.current.chain, case.drafts[0].draft
+    context = case.context(ctx.current.tool_policies)
     return bool(chain.has_model_for([draft], context)) and not await chain.screen(draft, context)
 
 
@@ -113,13 +113,13 @@ class _Search:
     """
 
     def __init__(
-        self, shop: LearnerContext, turns: list[Case], loop: asyncio.AbstractEventLoop
+        self, ctx: LearnerContext, turns: list[Case], loop: asyncio.AbstractEventLoop
     ) -> None:
-        self._shop = shop
+        self._ctx = ctx
         self._turns = turns
         self._loop = loop
         self._under = lru_cache(maxsize=8)(self._reviewing)
-        self.seed = shop.current.bundle.files[GUIDANCE].strip()
+        self.seed = ctx.current.bundle.files[GUIDANCE].strip()
         self.owners: set[str] = set()
         self.failure: SetupError | None = None
         self.is_cancelled = False
@@ -130,7 +130,7 @@ class _Search:
             return self._on_loop(self._review(guidance, self._turns[turn]))
 
         def must_stop(state: object) -> bool:
-            return self._shop.is_waiting or bool(self.failure) or self.is_cancelled
+            return self._ctx.is_waiting or bool(self.failure) or self.is_cancelled
 
         dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
         logging.getLogger("dspy").setLevel(logging.CRITICAL)  # It would log prompts.
@@ -141,7 +141,7 @@ class _Search:
             reflection_minibatch_size=_MINIBATCH,
             instruction_proposer=lambda **asked: self._on_loop(self._reflect(**asked)),
             use_merge=False,
-            num_threads=self._shop.config.reviewer and self._shop.config.reviewer.concurrency,
+            num_threads=self._ctx.config.reviewer and self._ctx.config.reviewer.concurrency,
             gepa_kwargs={"stop_callbacks": [must_stop]},
         )
         best = gepa.compile(
@@ -176,21 +176,15 @@ class _Search:
             self.under_way.discard(task)
 
     def _reviewing(self, guidance: str) -> Pipeline:
-        bundle = self._shop.current.bundle
-        return self._shop.gate.reviewers.under(
-            bundle.having({**bundle.learned, GUIDANCE: guidance})
-        )
+        bundle = self._ctx.current.bundle
+        return self._ctx.gate.pipelines.under(bundle.having({**bundle.learned, GUIDANCE: guidance}))
 
     async def _review(self, guidance: str, case: Case) -> Verdict:
         pipeline = self._under(guidance)
         verdict = await pipeline.chain.review(
             case.drafts[0].draft, case.context(pipeline.tool_policies)
         )
-        if (
-            verdict.decision == "unavailable"
-            and guidance == self.seed
-            and not self._shop.is_waiting
-        ):
+        if verdict.decision == "unavailable" and guidance == self.seed and not self._ctx.is_waiting:
             self.failure = SetupError("the reviewer model is unavailable; run this again to resume")
         return verdict
 
@@ -200,20 +194,20 @@ class _Search:
         reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
         components_to_update: list[str],
     ) -> dict[str, str]:
-        shop, [name] = self._shop, components_to_update
-        if shop.is_waiting or self.failure:
+        ctx, [name] = self._ctx, components_to_update
+        if ctx.is_waiting or self.failure:
             return candidate
         tried = reflective_dataset[name]
         cases = [self._turns[int(each["Inputs"]["turn"])] for each in tried]
-        runs, policy = list(map(turn_as_trace, cases)), shop.config.review.policy
+        runs, policy = list(map(turn_as_trace, cases)), ctx.config.review.policy
         remarks = [
             [("The draft under review:", case.drafts[0].draft), each["Feedback"]]
             for case, each in zip(cases, tried, strict=True)
         ]
         values: dict[str, Any] = {"current": fence(candidate[name]), "longest": _LONGEST_GUIDANCE}
-        prompt = study(shop, "reflect", runs, remarks=remarks, **values)
+        prompt = study(ctx, "reflect", runs, remarks=remarks, **values)
         try:
-            answer = await shop.ask(prompt, Guidance)
+            answer = await ctx.ask(prompt, Guidance)
         except SetupError as error:
             self.failure, answer = error, None
         text = (

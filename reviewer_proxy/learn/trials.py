@@ -11,14 +11,15 @@ from reviewer_proxy.core.outcome import Outcome
 from reviewer_proxy.core.toolset import NO_TOOLSET
 from reviewer_proxy.engine.generate import briefing
 from reviewer_proxy.engine.pipeline import Pipeline
-from reviewer_proxy.evaluate.agent import StandIn, is_accepted
+from reviewer_proxy.evaluate.agent import SimulatedAgent, is_accepted
 from reviewer_proxy.evaluate.cases import Case, Trace
 from reviewer_proxy.evaluate.corpus import Best, shuffled
 from reviewer_proxy.learn.contracts import is_clean
-from reviewer_proxy.learn.gate import Mark, too_few
+from reviewer_proxy.learn.gate import TurnResult, too_few
 
-#: Marks each turn, several at a time, showing progress.
-Runner = Callable[[Sequence[Case], Callable[[Case], Awaitable[Mark]]], Awaitable[list[Mark]]]
+RunTurn = Callable[[Case], Awaitable[TurnResult]]
+#: Runs each turn, several at a time, showing progress.
+Runner = Callable[[Sequence[Case], RunTurn], Awaitable[list[TurnResult]]]
 
 _MOST_RESULTS = 5000
 
@@ -33,16 +34,17 @@ class VerdictTrial(msgspec.Struct, frozen=True):
     def obstacle(self) -> str:
         return self.missing or _shortage(self.turns)
 
-    async def marks(self, pipeline: Pipeline) -> list[Mark]:
-        async def mark(case: Case) -> Mark:
+    async def results(self, pipeline: Pipeline) -> list[TurnResult]:
+        async def run_turn(case: Case) -> TurnResult:
             [labelled], context = case.drafts, case.context(pipeline.tool_policies)
             verdict = await pipeline.chain.review(labelled.draft, context)
             answered = verdict.decision != "unavailable"
             lessons = pipeline.prompts.lessons_for([labelled.draft], context)
             right = verdict.approves == labelled.correct if answered else None
-            return Mark(case.group, right, labelled.correct, tuple(each.id for each in lessons))
+            ids = tuple(each.id for each in lessons)
+            return TurnResult(case.group, right, labelled.correct, ids)
 
-        return await self.run(self.turns, mark)
+        return await self.run(self.turns, run_turn)
 
 
 class RedraftTrial(msgspec.Struct, frozen=True):
@@ -57,25 +59,26 @@ class RedraftTrial(msgspec.Struct, frozen=True):
         missing = "lessons for the agent are tried on its model, and the config has no [agent]"
         return _shortage(self.turns) or ("" if self.agent else missing)
 
-    async def marks(self, pipeline: Pipeline) -> list[Mark]:
-        async def mark(case: Case) -> Mark:
+    async def results(self, pipeline: Pipeline) -> list[TurnResult]:
+        async def run_turn(case: Case) -> TurnResult:
             assert self.agent
-            [recorded], agent = case.drafts, StandIn(self.agent, case)
+            [recorded], agent = case.drafts, SimulatedAgent(self.agent, case)
             text, lessons = briefing(pipeline, agent.exchange, case.user)
             if text:
                 agent.exchange.brief(text)
             try:
                 draft = await agent.draft()
             except Unavailable:
-                return Mark(case.group, None, recorded.correct)
+                return TurnResult(case.group, None, recorded.correct)
             if case.accepted is not None:
                 right = is_accepted(draft, case.accepted)
             else:  # All that is known is that one call was right, or was wrong.
                 repeats = set(recorded.draft.fingerprint) <= set(draft.fingerprint)
                 right = repeats == recorded.correct
-            return Mark(case.group, right, recorded.correct, tuple(each.id for each in lessons))
+            ids = tuple(each.id for each in lessons)
+            return TurnResult(case.group, right, recorded.correct, ids)
 
-        return await self.run(self.turns, mark)
+        return await self.run(self.turns, run_turn)
 
 
 class ReceiptTrial:
@@ -96,15 +99,15 @@ class ReceiptTrial:
         count = len(self._results)
         return too_few(2 * count, len({group for group, *_ in self._results}), count)
 
-    async def marks(self, pipeline: Pipeline) -> list[Mark]:
-        marks = []
+    async def results(self, pipeline: Pipeline) -> list[TurnResult]:
+        results = []
         for group, backend, step in self._results:
             text = step.outcome.text or ""
             for is_whole, shown in ((True, text), (False, text[: len(text) // 2])):
                 outcome = Outcome("ok", step.outcome.status, shown)
                 receipt = pipeline.monitor.receipt(backend, step.call, outcome, (NO_TOOLSET,) * 2)
-                marks.append(Mark(group, (receipt is None) == is_whole, exposed=is_whole))
-        return marks
+                results.append(TurnResult(group, (receipt is None) == is_whole, exposed=is_whole))
+        return results
 
 
 def _shortage(turns: Sequence[Case]) -> str:

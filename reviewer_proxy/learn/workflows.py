@@ -106,7 +106,7 @@ def faults_of(trace: Trace, tool: str | None = None) -> int:
 
 
 @dataclass
-class _Usage:
+class _ToolUsage:
     owners: set[str] = field(default_factory=set)
     #: A few of the runs, from which the privacy filter learns what is private.
     examples: list[Trace] = field(default_factory=list)
@@ -121,7 +121,7 @@ class _Usage:
 class Workflows:
     def __init__(self, tool_policies: ToolPolicies) -> None:
         self._tool_policies = tool_policies
-        self._usage: dict[str, _Usage] = defaultdict(_Usage)
+        self._usage: dict[str, _ToolUsage] = defaultdict(_ToolUsage)
 
     def add(self, trace: Trace) -> None:
         if trace.passed is False:
@@ -158,7 +158,7 @@ class Workflows:
         return found
 
 
-def _note(usage: _Usage, trace: Trace, before: list[tuple[Step, _Flat]], goal: Step) -> None:
+def _note(usage: _ToolUsage, trace: Trace, before: list[tuple[Step, _Flat]], goal: Step) -> None:
     """One run for each owner, so that no one user's habits pass for everybody's."""
     if trace.owner in usage.owners or len(usage.owners) >= _MOST_OWNERS:
         return
@@ -196,7 +196,7 @@ def _independent(worked: list[tuple[Step, _Flat]]) -> Iterator[tuple[str, ...]]:
         known |= given
 
 
-def _memory(tool: str, usage: _Usage) -> Memory | None:
+def _memory(tool: str, usage: _ToolUsage) -> Memory | None:
     def often(count: int, share: float) -> bool:
         return count >= max(FEWEST_OWNERS, share * len(usage.owners))
 
@@ -233,7 +233,7 @@ def _memory(tool: str, usage: _Usage) -> Memory | None:
     )
 
 
-def _is_after(name: str, other: str, usage: _Usage) -> bool:
+def _is_after(name: str, other: str, usage: _ToolUsage) -> bool:
     return usage.precedes[other, name] > usage.precedes[name, other]
 
 

@@ -63,7 +63,7 @@ def describe_attempt(draft: Draft, rejection: Verdict) -> list[str]:
     ]
 
 
-def explain_withholding(draft: Draft, rejection: Verdict) -> str:
+def explain_block(draft: Draft, rejection: Verdict) -> str:
     """For the user, as the assistant's reply."""
     names = ", ".join(dict.fromkeys(f"`{call.full_name}`" for call in draft.calls))
     return (

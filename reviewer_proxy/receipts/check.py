@@ -26,7 +26,7 @@ class ResultCheck(msgspec.Struct):
     inspected: bool = False
 
     @property
-    def speaks(self) -> bool:
+    def shows_receipts(self) -> bool:
         """Whether the agent may be given a receipt. In shadow mode it sees no change."""
         return self.tool_policy.receipts and self.tool_policy.mode == "enforce"
 
@@ -36,8 +36,8 @@ class ResultCheck(msgspec.Struct):
         return wanted and self.monitor.checks(self.backend, self.call, self.toolsets[0])
 
     def text_for(self, outcome: Outcome, data: bytes | None = None) -> str:
-        """For a door that can still add to the result: what to add, or ""."""
-        if not self.speaks:
+        """For a route that can still add to the result: what to add, or ""."""
+        if not self.shows_receipts:
             return ""
         self.inspect(outcome, data)
         self.shown = self.receipt is not None

@@ -131,7 +131,7 @@ class Chain:
     async def _ask_scorer(self, draft: Draft, context: Context) -> Verdict | None:
         assert self.scorer
         has_model = self.has_model_for([draft], context)
-        return await (self.scorer.wave_through if has_model else self.scorer.review)(draft, context)
+        return await (self.scorer.approve_read if has_model else self.scorer.review)(draft, context)
 
     async def _ask_model(self, draft: Draft, context: Context) -> Verdict | None:
         assert self._model

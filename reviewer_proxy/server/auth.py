@@ -1,4 +1,4 @@
-"""The way in for agents: it checks the key and the limits, and leads to the tenant's own doors."""
+"""Checks an agent's key and limits, and passes the request to its tenant's routes."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -25,7 +25,7 @@ class _Setup(NamedTuple):
     config: Config
     #: None where agents need no key.
     keyring: Keyring | None
-    doors: Mapping[str, Mapping[_Route, Handler]]
+    handlers: Mapping[str, Mapping[_Route, Handler]]
 
 
 class AgentAuth:
@@ -37,12 +37,12 @@ class AgentAuth:
         self._limiters: dict[str, RateLimiter] = {}
 
     def configure(
-        self, config: Config, keyring: Keyring, doors: Mapping[str, Sequence[web.RouteDef]]
+        self, config: Config, keyring: Keyring, by_tenant: Mapping[str, Sequence[web.RouteDef]]
     ) -> None:
-        """`doors` are by tenant. All have the same routes, whatever the config."""
+        """All tenants have the same routes, whatever the config."""
         handlers = {
             tenant: {(route.method, route.path): route.handler for route in routes}
-            for tenant, routes in doors.items()
+            for tenant, routes in by_tenant.items()
         }
         self._is_locked |= config.has_agent_keys  # Revoking the last key must not open the port.
         self._setup = _Setup(config, keyring if self._is_locked else None, handlers)
@@ -52,19 +52,19 @@ class AgentAuth:
             self._limiters.setdefault(name, RateLimiter(limits)).limits = limits
 
     def routes(self) -> list[web.RouteDef]:
-        routes = next(iter(self._setup.doors.values()))
+        routes = next(iter(self._setup.handlers.values()))
         return [web.route(*route, partial(self._enter, route)) for route in routes]
 
     async def _enter(self, route: _Route, request: web.Request) -> web.StreamResponse:
-        config, keyring, doors = self._setup
+        config, keyring, handlers = self._setup
         try:
             browsers.refuse_web_pages(request, config.server)
             if keyring:
-                holder, request = _admit(request, keyring)
+                api_key, request = _admit(request, keyring)
             else:
                 browsers.refuse_other_hosts(request, config.server)
-                holder = _ANYONE
-            limiter = self._limiters[holder.name]
+                api_key = _ANYONE
+            limiter = self._limiters[api_key.name]
             limiter.enter()
         except web.HTTPError as refusal:
             self._refusals.labels(refusal.status).inc()
@@ -72,11 +72,11 @@ class AgentAuth:
                 return hooks.denial(request, refusal.text or "")
             raise
         request[BUDGET] = budget = RequestBudget(
-            limiter, holder.key.upstreams, config.server.client_seconds
+            limiter, api_key.key.upstreams, config.server.client_seconds
         )
         try:
-            tracing.follow(request.headers, holder.name)
-            return await doors[holder.key.tenant][route](request)
+            tracing.follow(request.headers, api_key.name)
+            return await handlers[api_key.key.tenant][route](request)
         finally:
             limiter.requests -= 1
             limiter.bytes -= budget.bytes
@@ -85,19 +85,19 @@ class AgentAuth:
 def _admit(request: web.Request, keyring: Keyring) -> tuple[ApiKey, web.Request]:
     """Returns the request without the key, which is for no upstream to see."""
     found = keyring.find(request.headers)
-    holder = next(iter(found.values()), None)
-    if holder is None or holder.key.role != "agent":
+    api_key = next(iter(found.values()), None)
+    if api_key is None or api_key.key.role != "agent":
         raise web.HTTPUnauthorized(
             text=f"This needs an agent's key, as the API key or in {KEY_HEADER}.",
             headers={"WWW-Authenticate": "Bearer"},
         )
-    user = holder.key.user
+    user = api_key.key.user
     if user and request.headers.get(USER_HEADER, user) != user:
         raise web.HTTPForbidden(text=f"This key is for another {USER_HEADER}.")
     if found.keys() == {KEY_HEADER} and not user:
-        return holder, request
+        return api_key, request
     headers = request.headers.copy()
     for name in found:
         del headers[name]
     headers.update({USER_HEADER: user} if user else {})
-    return holder, request.clone(headers=headers)
+    return api_key, request.clone(headers=headers)

@@ -29,7 +29,7 @@ _CONTENTS = sa.union_all(
     sa.select(sa.literal("revision"), sessions.c.revision, sa.null()).where(
         sessions.c.id == _NAMED
     ),
-    sa.select(sa.literal("allowance"), sa.null(), LAST_DEADLINE.scalar_subquery()),
+    sa.select(sa.literal("deadline"), sa.null(), LAST_DEADLINE.scalar_subquery()),
 )
 _SOME = sa.bindparam("ids", type_=sa.Text, expanding=True)
 _REVIEWS = sa.select(reviews.c.document).where(reviews.c.id.in_(_SOME))
@@ -45,7 +45,7 @@ class Record(msgspec.Struct, frozen=True):
     tools: str | None
 
 
-class Known(NamedTuple):
+class KnownRecords(NamedTuple):
     """What a process has of a session already."""
 
     reviews: Set[str] = frozenset()
@@ -65,14 +65,14 @@ class SessionUpdate(NamedTuple):
     reviews: list[Review]
     results: list[Result]
     supplied: SuppliedConversation | None
-    #: When the last allowance runs out, in any session.
+    #: When the last unused approval runs out, in any session.
     allowed_until: float
 
 
-def news_of(connection: sa.Connection, session: str, known: Known) -> SessionUpdate:
+def session_update(connection: sa.Connection, session: str, known: KnownRecords) -> SessionUpdate:
     unread, finished, supplied, allowed_until = set(), set(), None, 0.0
     for kind, name, number in connection.execute(_CONTENTS, {"session": session}).all():
-        if kind == "allowance":
+        if kind == "deadline":
             allowed_until = number or 0.0
         elif kind == "revision":
             supplied = None if name == known.revision else _supplied(connection, session)

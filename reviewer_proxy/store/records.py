@@ -28,7 +28,13 @@ from reviewer_proxy.store.bundles import BundleRepository
 from reviewer_proxy.store.database import TIMEOUT_SECONDS, open_database
 from reviewer_proxy.store.documents import review_row
 from reviewer_proxy.store.masking import Masking, mask_key
-from reviewer_proxy.store.reading import Known, SessionUpdate, label_row, local_key, news_of
+from reviewer_proxy.store.reading import (
+    KnownRecords,
+    SessionUpdate,
+    label_row,
+    local_key,
+    session_update,
+)
 from reviewer_proxy.store.writer import Writer
 
 _T = TypeVar("_T")
@@ -76,7 +82,7 @@ class Store:
         with self.engine.connect() as connection:
             self.secret = local_key(connection)
             self.mask_key = mask_key(connection)
-            #: Until then some allowance may be unused. Other processes' are learned of in a second.
+            #: Until then some approval may be unused. Other processes' are learned of in a second.
             self.allowed_until = last_deadline(connection)
         #: Which arguments the operator calls secret or visible, for the calls in conversations.
         self.overrides: Sequence[Override] = ()
@@ -162,16 +168,16 @@ class Store:
         if self.is_behind:
             await self.sync()
 
-    async def news(self, session: str, known: Known) -> SessionUpdate:
+    async def session_update(self, session: str, known: KnownRecords) -> SessionUpdate:
         if self._writer.holds_rows_of(session) and not self.is_failing:
             await self.sync()
         if self.is_failing and (self.is_shared or self._writer.holds_rows_of(session)):
             raise Unavailable("the store cannot be written")
-        news = await self.ask(news_of, session, known)
-        self.expect_allowances(news.allowed_until)
-        return news
+        update = await self.ask(session_update, session, known)
+        self.expect_approvals(update.allowed_until)
+        return update
 
-    def expect_allowances(self, until: float) -> None:
+    def expect_approvals(self, until: float) -> None:
         self.allowed_until = max(self.allowed_until, until)
 
     async def ask(

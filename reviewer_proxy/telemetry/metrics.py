@@ -158,7 +158,7 @@ class Gauges:
                 self._families[name] = GaugeMetricFamily(f"{NAMESPACE}_{name}", meaning)
             self._families[name].add_sample(f"{NAMESPACE}_{name}", labels, value)
 
-    def put_figures(self, reports: Iterable[Report], window: str = "", **labels: str) -> None:
+    def put_reports(self, reports: Iterable[Report], window: str = "", **labels: str) -> None:
         """Reports that cover only a `window` go into the recent gauges."""
         prefix, labels = (_RECENT, labels | {"window": window}) if window else ("", labels)
 

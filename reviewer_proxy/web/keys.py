@@ -22,17 +22,17 @@ class ApiKey(NamedTuple):
 
 class Keyring:
     def __init__(self, keys: Mapping[str, KeyConfig]) -> None:
-        self.holders: dict[str, ApiKey] = {}
+        self.by_digest: dict[str, ApiKey] = {}
         for name, key in keys.items():
             digest = key.sha256 or digest_of(_from_environment(name, key.key_env or ""))
-            if twin := self.holders.get(digest):
+            if twin := self.by_digest.get(digest):
                 raise SetupError(f"keys.{name} and keys.{twin.name} are the same key")
-            self.holders[digest] = ApiKey(name, key, digest)
+            self.by_digest[digest] = ApiKey(name, key, digest)
 
     def find(self, headers: Mapping[str, str]) -> dict[str, ApiKey]:
         """By the header that carried it, ours first."""
         given = keys_in(headers).items()
-        return {name: found for name, key in given if (found := self.holders.get(digest_of(key)))}
+        return {name: found for name, key in given if (found := self.by_digest.get(digest_of(key)))}
 
 
 def keys_in(headers: Mapping[str, str]) -> dict[str, str]:

@@ -24,19 +24,19 @@ class RateLimiter:
     def __init__(self, limits: LimitsConfig) -> None:
         self.limits = limits
         self.requests = self.bytes = 0
-        self._allowance = math.inf
+        self._tokens = math.inf
         self._checked = time.monotonic()
 
     def enter(self) -> None:
         """The caller takes one from `requests` when it is done."""
         now, rate = time.monotonic(), self.limits.requests_per_minute
-        self._allowance = min(rate, self._allowance + (now - self._checked) * rate / 60)
+        self._tokens = min(rate, self._tokens + (now - self._checked) * rate / 60)
         self._checked = now
-        if self._allowance < 1:
-            raise _busy(f"requests_per_minute is {rate}", (1 - self._allowance) * 60 / rate)
+        if self._tokens < 1:
+            raise _busy(f"requests_per_minute is {rate}", (1 - self._tokens) * 60 / rate)
         if self.requests >= self.limits.concurrency:
             raise _busy(f"concurrency is {self.limits.concurrency}")
-        self._allowance -= 1
+        self._tokens -= 1
         self.requests += 1
 
     def hold(self, size: int) -> None:
@@ -67,7 +67,7 @@ class RequestBudget(msgspec.Struct):
         self.bytes += size
 
 
-BUDGET = web.RequestKey("visit", RequestBudget)
+BUDGET = web.RequestKey("budget", RequestBudget)
 
 
 async def read_target(

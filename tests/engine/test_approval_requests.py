@@ -6,7 +6,7 @@ import pytest
 
 from tests.client import ASK_RULE, LIMIT_RULE, eventually
 from tests.engine.test_human_approval import allow, answer
-from tests.server.test_mcp_messages import open_door, tools_call  # noqa: F401
+from tests.server.test_mcp_messages import start_mcp, tools_call  # noqa: F401
 from tests.servers import verdict
 
 pytestmark = pytest.mark.both_stores
@@ -101,8 +101,8 @@ async def test_an_approval_after_a_restart_releases_the_next_retry(start, backen
     assert len(backend.received) == 1
 
 
-async def test_an_mcp_client_that_connects_again_gets_its_approval(open_door):  # noqa: F811
-    proxy, made = await open_door(ASK_RULE), tools_call(arguments={"amount": 200})
+async def test_an_mcp_client_that_connects_again_gets_its_approval(start_mcp):  # noqa: F811
+    proxy, made = await start_mcp(ASK_RULE), tools_call(arguments={"amount": 200})
     waiting = asyncio.create_task(proxy.post(made, Mcp_Session_Id="first"))
     await proxy.held()
     waiting.cancel()

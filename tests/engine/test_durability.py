@@ -5,7 +5,7 @@ import pytest
 from tests.client import call
 from tests.provider import calling
 from tests.sdk_agents import ChatAgent, MessagesAgent, ResponsesAgent
-from tests.server.test_mcp_messages import open_door, tools_call  # noqa: F401
+from tests.server.test_mcp_messages import start_mcp, tools_call  # noqa: F401
 
 pytestmark = pytest.mark.both_stores
 
@@ -30,15 +30,15 @@ async def test_a_hook_syncs_before_it_answers(start, sql):
 
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("agent", [ChatAgent, MessagesAgent, ResponsesAgent])
-async def test_a_model_proxy_syncs_before_it_releases(start_door, provider, sql, agent, streams):
+async def test_a_model_proxy_syncs_before_it_releases(start_models, provider, sql, agent, streams):
     provider.script = [calling("refund", amount=5)]
-    proxy = await start_door()
-    assert (await agent(proxy.door, streams).say("Refund.")).calls
+    proxy = await start_models()
+    assert (await agent(proxy.models_url, streams).say("Refund.")).calls
     assert sql(APPROVED) == [(1,)]
 
 
-async def test_execute_and_mcp_sync_before_they_send(open_door, sql):  # noqa: F811
-    proxy = await open_door("")
+async def test_execute_and_mcp_sync_before_they_send(start_mcp, sql):  # noqa: F811
+    proxy = await start_mcp("")
     await proxy.execute(call("refund", amount=5))
     assert sql(APPROVED) == [(1,)]
     await proxy.post(tools_call(arguments={"amount": 5}))

@@ -13,7 +13,7 @@ from tests.client import LIMIT_RULE, call, exchange, tool, user
 ANN = {"X-Reviewer-User": "ann"}
 
 
-def holders(word):
+def referrers(word):
     """The types of the live objects that hold the word, which is given backwards."""
     gc.collect()
     waiting, seen = [(None, each) for each in (*gc.get_objects(), sys.modules)], set()
@@ -78,9 +78,9 @@ async def test_erased_words_are_gone_from_memory(start, backend, index):
     backend.received.clear()
     backend.request = None
     await backend.stop()
-    assert holders(word)
+    assert referrers(word)
     assert (await proxy.admin("DELETE", "/v1/users/ann")).json["reviews"] == 1
-    assert holders(word) == []
+    assert referrers(word) == []
 
 
 @pytest.mark.both_stores

@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.client import ASK_RULE, LIMIT_RULE, call, eventually
 from tests.provider import Turn, calling
 from tests.sdk_agents import ChatAgent, MessagesAgent, ResponsesAgent
-from tests.server.test_mcp_messages import open_door, tools_call  # noqa: F401
+from tests.server.test_mcp_messages import start_mcp, tools_call  # noqa: F401
 from tests.servers import verdict
 
 pytestmark = pytest.mark.both_stores
@@ -58,7 +58,7 @@ async def test_a_denial_reaches_the_agent_and_is_a_label(start, backend):
     assert await proxy.metric("turns", source="human", outcome="stopped") == 1
 
 
-async def test_past_its_deadline_it_is_withheld_whatever_the_outage_setting(start, backend):
+async def test_past_its_deadline_it_is_blocked_whatever_the_outage_setting(start, backend):
     forward = '[[review.tools]]\ntool = "*"\non_outage = "forward"\n'
     proxy = await start(f"{forward}{ASK_RULE}[people]\nhold_seconds = 0.1")
     reply = await proxy.call("refund", amount=200)
@@ -101,8 +101,8 @@ async def test_shadow_mode_holds_nothing(start):
 
 
 @pytest.mark.parametrize("approve", [True, False])
-async def test_every_other_door_holds_too(open_door, approve):  # noqa: F811
-    proxy = await open_door(ASK_RULE)
+async def test_every_other_entry_point_holds_too(start_mcp, approve):  # noqa: F811
+    proxy = await start_mcp(ASK_RULE)
     event = {"tool_name": "refund", "tool_input": {"amount": 200}}
     for asking, is_released in (
         (proxy.review(call("refund", amount=200)), lambda said: said["decision"] == "approve"),
@@ -125,10 +125,12 @@ async def test_a_hook_is_answered_before_its_agent_would_give_up(start):
 
 
 @pytest.mark.parametrize("agent", [ChatAgent, MessagesAgent, ResponsesAgent])
-async def test_a_model_proxy_holds_a_stream_and_nobody_is_asked_twice(start_door, provider, agent):
+async def test_a_model_proxy_holds_a_stream_and_nobody_is_asked_twice(
+    start_models, provider, agent
+):
     provider.script = [calling("refund", amount=200)]
-    proxy = await start_door(ASK_RULE)
-    client = agent(proxy.door, True, default_headers={"X-Reviewer-Session": "s"})
+    proxy = await start_models(ASK_RULE)
+    client = agent(proxy.models_url, True, default_headers={"X-Reviewer-Session": "s"})
     heard, _ = await asyncio.gather(client.say("Refund."), answer(proxy, True))
     assert heard.calls == [("refund", {"amount": 200})]
     assert (await proxy.call("refund", "s", amount=200)).status == 200
@@ -196,7 +198,7 @@ async def test_an_allowance_is_for_one_run_of_those_arguments_in_that_session(st
     assert (await proxy.record(blocked.id))["allowances"][0]["used_by"] == ran.id
 
 
-async def test_an_allowance_runs_out_and_is_only_for_what_was_read_and_withheld(start):
+async def test_an_allowance_runs_out_and_is_only_for_what_was_read_and_blocked(start):
     proxy = await start(LIMIT_RULE)
     await allow(proxy, (await proxy.call("refund", amount=900)).id, seconds=0.01)
     await asyncio.sleep(0.02)
@@ -210,12 +212,14 @@ async def test_an_allowance_runs_out_and_is_only_for_what_was_read_and_withheld(
 
 
 @pytest.mark.parametrize("strategy", ["progressive", "select"])
-async def test_an_allowance_carries_from_a_model_proxy_to_the_tool(start_door, provider, strategy):
-    proxy = await start_door(f'[review]\nstrategy = "{strategy}"\ncandidates = 2\n{LIMIT_RULE}')
+async def test_an_allowance_carries_from_a_model_proxy_to_the_tool(
+    start_models, provider, strategy
+):
+    proxy = await start_models(f'[review]\nstrategy = "{strategy}"\ncandidates = 2\n{LIMIT_RULE}')
 
     async def ask():
         provider.script = [calling("refund", amount=900), Turn("I cannot.")]
-        agent = ChatAgent(proxy.door, False, default_headers={"X-Reviewer-Session": "s"})
+        agent = ChatAgent(proxy.models_url, False, default_headers={"X-Reviewer-Session": "s"})
         return (await agent.say("Refund.")).calls
 
     assert await ask() == []
@@ -255,8 +259,8 @@ async def test_a_held_call_takes_its_place_in_history_when_it_runs(start, backen
     assert (await (await start(ASK_RULE + rule)).call("close", "s")).status == 200
 
 
-async def test_a_cancelled_mcp_call_stops_waiting_even_after_a_reload(open_door):  # noqa: F811
-    proxy = await open_door(ASK_RULE)
+async def test_a_cancelled_mcp_call_stops_waiting_even_after_a_reload(start_mcp):  # noqa: F811
+    proxy = await start_mcp(ASK_RULE)
     waiting = asyncio.create_task(
         proxy.post(tools_call(arguments={"amount": 200}), Mcp_Session_Id="m")
     )

@@ -153,12 +153,14 @@ async def test_a_labeller_can_link_and_unlink(start):
 @both_stores
 @pytest.mark.parametrize("session", [None, "s"])
 @pytest.mark.parametrize("replicas", [1, 2])
-async def test_a_call_shadowed_at_two_proxies_counts_once(start_door, provider, session, replicas):
-    proxies = [await start_door(SHADOW + LIMIT_RULE) for _ in range(replicas)]
+async def test_a_call_shadowed_at_two_proxies_counts_once(
+    start_models, provider, session, replicas
+):
+    proxies = [await start_models(SHADOW + LIMIT_RULE) for _ in range(replicas)]
     headers = {"X-Reviewer-Session": session} if session else {}
     for amount in (900, 5):
         provider.script = [calling("refund", amount=amount)]
-        await ChatAgent(proxies[0].door, False, default_headers=headers).say("Refund.")
+        await ChatAgent(proxies[0].models_url, False, default_headers=headers).say("Refund.")
         await proxies[-1].call("refund", session, amount=float(amount))
 
     async def all_decided():
@@ -173,21 +175,21 @@ async def test_a_call_shadowed_at_two_proxies_counts_once(start_door, provider, 
     assert len(await listed(proxies[0], "stopped")) == 1
 
 
-async def test_where_only_the_second_proxy_objects_that_is_what_counts(start_door, provider):
+async def test_where_only_the_second_proxy_objects_that_is_what_counts(start_models, provider):
     provider.script = [calling("refund", amount=900)]
-    proxy = await start_door(SHADOW + LIMIT_RULE.replace('"args', "\"backend == 'shop' && args"))
-    await ChatAgent(proxy.door, False).say("Refund.")
+    proxy = await start_models(SHADOW + LIMIT_RULE.replace('"args', "\"backend == 'shop' && args"))
+    await ChatAgent(proxy.models_url, False).say("Refund.")
     await proxy.call("refund", amount=900)
     await asyncio.sleep(0.1)
     assert (await totals(proxy), await listed(proxy, "approve")) == ({"deny": 1}, [])
 
 
 async def test_an_enforced_call_at_two_proxies_is_one_turn_whichever_is_labelled(
-    start_door, provider
+    start_models, provider
 ):
     provider.script = [calling("refund", amount=5)]
-    proxy = await start_door(LIMIT_RULE)
-    await ChatAgent(proxy.door, False).say("Refund.")
+    proxy = await start_models(LIMIT_RULE)
+    await ChatAgent(proxy.models_url, False).say("Refund.")
     await proxy.label((await proxy.call("refund", amount=5)).id, True)
     assert (await counts(proxy), await proxy.metric("label_coverage")) == ({"kept": 1}, 1)
 
@@ -205,10 +207,10 @@ async def test_shadow_mode_counts_what_would_be_held(start):
 
 
 @both_stores
-async def test_a_denial_that_the_model_answers_in_text_is_that_rules_denial(start_door, provider):
-    proxy = await start_door(LIMIT_RULE)
+async def test_a_denial_that_the_model_answers_in_text_is_that_rules_denial(start_models, provider):
+    proxy = await start_models(LIMIT_RULE)
     provider.script = [calling("refund", amount=900), Turn("I cannot.")]
-    await ChatAgent(proxy.door, False).say("Refund.")
+    await ChatAgent(proxy.models_url, False).say("Refund.")
     [found] = await listed(proxy, "deny")
     assert (found["reviewer"], await listed(proxy, "corrected")) == ("rules", [])
     assert await totals(proxy) == {"deny": 1}
@@ -217,6 +219,6 @@ async def test_a_denial_that_the_model_answers_in_text_is_that_rules_denial(star
     assert await counts(proxy) == {"blocked": 1}
 
     provider.script = [calling("refund", amount=900), calling("refund", amount=5)]
-    await ChatAgent(proxy.door, False).say("Refund.")
+    await ChatAgent(proxy.models_url, False).say("Refund.")
     assert await totals(proxy) == {"deny": 1, "corrected": 1}
     assert await proxy.metric("decisions_total", decision="deny", reviewer="rules") == 2

@@ -20,13 +20,13 @@ def approve(provider):
     async def approve(proxy, session, said="Refund five."):
         provider.script = [calling("refund", amount=5)]
         headers = {"X-Reviewer-Session": session} if session else {}
-        assert (await ChatAgent(proxy.door, False, default_headers=headers).say(said)).calls
+        assert (await ChatAgent(proxy.models_url, False, default_headers=headers).say(said)).calls
 
     return approve
 
 
-async def test_the_model_reviews_it_once_and_any_other_call_afresh(start_door, model, approve):
-    proxy = await start_door(model.settings())
+async def test_the_model_reviews_it_once_and_any_other_call_afresh(start_models, model, approve):
+    proxy = await start_models(model.settings())
     await approve(proxy, "ann")
     await proxy.call("refund", "ann", amount=6)
     assert len(model.received) == 2
@@ -36,13 +36,15 @@ async def test_the_model_reviews_it_once_and_any_other_call_afresh(start_door, m
     assert (record["reviewer"], len(model.received)) == ("approval", 2)
     assert record["messages"][0]["content"] == "Refund five."
     await proxy.label(record["id"], True)
-    assert await proxy.metric("label_coverage") == 1 / 2  # One call through both doors is one turn.
+    assert (
+        await proxy.metric("label_coverage") == 1 / 2
+    )  # One call through both proxies is one turn.
     await proxy.call("refund", "ann", amount=5)
     assert len(model.received) == 3
 
 
-async def test_nobody_inherits_anothers_conversation(start_door, model, approve):
-    proxy = await start_door(model.settings())
+async def test_nobody_inherits_anothers_conversation(start_models, model, approve):
+    proxy = await start_models(model.settings())
     await approve(proxy, "ann", "PRIVATE")
     await approve(proxy, None, "PRIVATE")
     for session in ("bob", None):
@@ -51,14 +53,14 @@ async def test_nobody_inherits_anothers_conversation(start_door, model, approve)
         assert "PRIVATE" not in model.prompt()[1]
 
 
-async def test_the_tool_doors_rules_still_run(start_door, backend, approve):
-    proxy = await start_door("""[[rules]]\ntool = "refund"\ndeny_if = 'backend == "shop"'""")
+async def test_the_tool_proxys_rules_still_run(start_models, backend, approve):
+    proxy = await start_models("""[[rules]]\ntool = "refund"\ndeny_if = 'backend == "shop"'""")
     await approve(proxy, "ann")
     assert ((await proxy.call("refund", "ann", amount=5)).status, backend.received) == (403, [])
 
 
-async def test_a_door_can_take_only_approved_calls(start_door, backend, approve):
-    proxy = await start_door(shop=ONLY_APPROVED)
+async def test_a_backend_can_take_only_approved_calls(start_models, backend, approve):
+    proxy = await start_models(shop=ONLY_APPROVED)
     early = await proxy.call("refund", "ann", amount=5)
     assert "X-Reviewer-Session" in early.detail
     await approve(proxy, "ann")
@@ -77,19 +79,19 @@ async def test_a_door_can_take_only_approved_calls(start_door, backend, approve)
     assert (await proxy.execute(call("refund", amount=5.0), session="ann")).status == 200
 
 
-async def test_an_approval_expires(start_door, approve, monkeypatch):
-    proxy = await start_door(shop=ONLY_APPROVED)
+async def test_an_approval_expires(start_models, approve, monkeypatch):
+    proxy = await start_models(shop=ONLY_APPROVED)
     await approve(proxy, "ann")
     later = time.time() + 301
     monkeypatch.setattr(model_approvals.time, "time", lambda: later)
     assert (await proxy.call("refund", "ann", amount=5)).status == 403
 
 
-async def test_an_approval_is_no_wider_than_its_call(start_door, provider):
+async def test_an_approval_is_no_wider_than_its_call(start_models, provider):
     choices = [{"index": n, "message": {"tool_calls": [call("refund")]}} for n in range(3)]
     elsewhere = {"type": "function_call", "call_id": "c", "namespace": "sandbox", "name": "wipe"}
     provider.script = [canned({"choices": choices}), canned({"output": [elsewhere]})]
-    proxy = await start_door(shop=ONLY_APPROVED)
+    proxy = await start_models(shop=ONLY_APPROVED)
     for route in ("chat/completions", "responses"):
         body = {"tools": [{"name": "refund"}, {"name": "wipe"}]}
         reply = await proxy.send("POST", f"/models/m/v1/{route}", "ann", json=body)

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.both_stores
 
 
 @pytest.fixture
-def pair(start_door):
+def pair(start_models):
     async def pair(*text, **sections):
-        return [await start_door(*text, **sections) for _ in range(2)]
+        return [await start_models(*text, **sections) for _ in range(2)]
 
     return pair
 
@@ -88,7 +88,9 @@ async def test_one_wins_each_approval_and_each_allowance(pair, provider, backend
 
     for amount, proxy in enumerate(proxies * 5):
         provider.script = [calling("refund", amount=amount)]
-        await ChatAgent(proxy.door, False, default_headers={"X-Reviewer-Session": "s"}).say("Go.")
+        await ChatAgent(proxy.models_url, False, default_headers={"X-Reviewer-Session": "s"}).say(
+            "Go."
+        )
         [won] = await winners(amount=amount)
         assert (await proxy.record(won.id))["messages"][0]["content"] == "Go."
         await allow(proxy, (await proxy.call("refund", "s", amount=900 + amount)).id)
@@ -105,14 +107,14 @@ async def test_a_call_held_at_one_is_answered_at_the_other(pair):
 async def test_a_chain_of_responses_goes_on_at_the_other(pair, provider, model):
     provider.script = [calling("refund", amount=5), calling("look")]
     one, other = await pair(model.settings())
-    agent = ChainingAgent(one.door, False)
+    agent = ChainingAgent(one.models_url, False)
     await agent.say("The first words.")
-    agent.url = other.door
+    agent.url = other.models_url
     await agent.say("The next.")
     assert "The first words." in model.prompt()[1]
 
 
-async def test_figures_and_the_token_budget_are_the_same_at_both(pair, model):
+async def test_metrics_and_the_token_budget_are_the_same_at_both(pair, model):
     async def is_spent():
         return await other.metric("token_budget_used_ratio") > 1
 

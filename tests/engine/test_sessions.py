@@ -48,7 +48,7 @@ async def test_a_number_and_its_text_are_the_same_order(start, backend):
     assert [await refund(proxy, 71), await refund(proxy, "71")] == [200, 403]
 
 
-async def test_with_no_session_a_history_rule_withholds_and_names_the_header(start, backend):
+async def test_with_no_session_a_history_rule_blocks_and_names_the_header(start, backend):
     reply = await (await start(HISTORY_RULES)).call("refund", order_id="A1", amount=5)
     assert (reply.status, backend.received) == (422, [])
     assert "X-Reviewer-Session" in reply.detail

@@ -110,7 +110,7 @@ def by_amount(body):
     return verdict("approve" if amount < 50 else "revise", "Refund less.") | {"risk": amount / 100}
 
 
-async def test_batch_files_hold_the_live_requests_and_give_the_same_figures(
+async def test_batch_files_hold_the_live_requests_and_give_the_same_metrics(
     write_config, model, tmp_path
 ):
     model.reply = lambda sent: by_amount(sent.json)

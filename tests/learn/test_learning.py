@@ -71,7 +71,7 @@ async def test_a_gain_is_promoted_into_a_running_proxy_and_rolled_back(school, s
     assert (await comes_to(proxy, "approve"))["bundle"] == before["bundle"]
     assert await school.files("current") == shipped
     assert "no promotion is left" in await school.run("bundles", "rollback", code=1)
-    assert "It is in force" not in await school.run("learn", "memories")
+    assert "It is active" not in await school.run("learn", "memories")
 
 
 async def test_a_harmful_skill_is_refused_and_remembered(school):
@@ -83,7 +83,7 @@ async def test_a_harmful_skill_is_refused_and_remembered(school):
     assert f"+{HARMFUL}" in first["wiki/log.md"]
 
     school.skill["body"] = GOOD
-    assert "It is in force" in await school.run("learn", "skills")
+    assert "It is active" in await school.run("learn", "skills")
     assert f"+{HARMFUL}" in school.teacher.prompt()[0]
     assert not any(b"exceed their order" in sent.body for sent in school.model.received)
     second = await school.files("current")
@@ -142,12 +142,12 @@ async def test_too_few_labels_promote_nothing(model, second_model, write_config,
     await school.take_in(map(episode, range(30)))
     for command in (("learn", "memories"), ("learn", "skills"), ("optimize",), ("learn", "scorer")):
         assert "too few labels" in await school.run(*command)
-    assert (await school.run("bundles", "list")).endswith("In force: shipped\n")
+    assert (await school.run("bundles", "list")).endswith("Active: shipped\n")
     assert model.received == []
 
 
 async def test_the_optimised_request_is_byte_for_byte_the_one_served(school, start):
-    assert "It is in force" in await school.run("optimize", "--budget", 60)
+    assert "It is active" in await school.run("optimize", "--budget", 60)
     assert "That let a wrong draft through." in school.teacher.prompt()[1]
     tried = {sent.body for sent in school.model.received if b"[learn split]" in sent.body}
     body = next(each for each in tried if GOOD.encode() in each)
@@ -172,7 +172,7 @@ async def test_an_interrupted_run_resumes(school, write_config):
     answered = {sent.body for sent in school.model.received[:25]}
 
     school.model.received, school.model.reply = [], reviewer
-    assert "It is in force" in await school.run("optimize", "--budget", 60)
+    assert "It is active" in await school.run("optimize", "--budget", 60)
     assert answered.isdisjoint(sent.body for sent in school.model.received)
 
 
@@ -196,7 +196,7 @@ async def test_a_learner_works_through_batch_files(school, tmp_path):
     for _ in ("maintainer", "proposer", "gate"):
         await school.run(*command, "--answers", output, code=3)
         write_lines(output, answer_batch(tmp_path / "b" / "requests-1.jsonl", answer))
-    assert "It is in force" in await school.run(*command, "--answers", output)
+    assert "It is active" in await school.run(*command, "--answers", output)
     assert (await school.files())["wiki/index.md"].count("1 entries") == 2
     assert school.model.received == school.teacher.received == []
 
@@ -211,7 +211,7 @@ async def test_a_memory_that_blocks_good_calls_is_retired(school, start):
 
     school.answers["memories"] = []
     (school.folder / "reviewer-proxy.db.answers" / "answers.db").unlink()
-    assert "It is in force" in await school.run("learn", "memories")
+    assert "It is active" in await school.run("learn", "memories")
     assert HARMFUL not in learned(await school.files("current"))
 
 
@@ -232,7 +232,7 @@ async def test_overrides_and_outcomes_arrive_through_the_api(school, start):
 
 @pytest.mark.parametrize("kind", [ChatAgent, MessagesAgent, ResponsesAgent])
 async def test_a_users_memory_reaches_that_user_alone_until_erased(
-    school, start_door, provider, tmp_path, kind
+    school, start_models, provider, tmp_path, kind
 ):
     name = next(f"ann{n}" for n in range(99) if split_of(f"ann{n}") == "learn")
     liking = "Answer in Esperanto, with no bullet points."
@@ -242,10 +242,12 @@ async def test_a_users_memory_reaches_that_user_alone_until_erased(
     version = said.partition("memories for users: ")[2][:12]
     await school.run("bundles", "promote", version)
     provider.script = [calling("look"), Turn("Done.")] * 9
-    proxy = await start_door(door="lessons = true")
+    proxy = await start_models(models="lessons = true")
 
     def agent_of(who):
-        return kind(proxy.door, False, default_headers={"X-Reviewer-User": who} if who else {})
+        return kind(
+            proxy.models_url, False, default_headers={"X-Reviewer-User": who} if who else {}
+        )
 
     for who in (None, "bob", name):
         agent = agent_of(who)
@@ -303,7 +305,7 @@ async def test_an_outage_at_the_gate_is_no_verdict(school):
         web.Response(status=500) if b"<lessons>" in s.body else reviewer(s)
     )
     assert "unavailable for" in await school.run("learn", "skills", code=1)
-    assert await school.run("bundles", "list") == "In force: shipped\n"
+    assert await school.run("bundles", "list") == "Active: shipped\n"
 
 
 @pytest.mark.parametrize(
@@ -314,7 +316,7 @@ async def test_an_outage_at_the_gate_is_no_verdict(school):
         ("我叫王小明", "Ask 王小明 first."),
     ],
 )
-def test_the_sieve_knows_a_name_wherever_it_stood(said, lesson):
+def test_the_privacy_filter_knows_a_name_wherever_it_stood(said, lesson):
     privacy_filter = PrivacyFilter([Trace("g", [], transcript=Transcript([Message("user", said)]))])
     assert (privacy_filter.passes(lesson), privacy_filter.passes("Say hello, and ask first.")) == (
         False,
@@ -336,15 +338,15 @@ async def test_proposals_promoted_by_hand_are_both_active(school):
 
 
 @pytest.mark.parametrize("command", [("learn", "skills"), ("optimize", "--budget", 60)])
-async def test_a_learners_promotion_is_in_the_audit_trail(school, sql, command):
-    assert "It is in force" in await school.run(*command)
+async def test_a_learners_promotion_is_in_the_audit_log(school, sql, command):
+    assert "It is active" in await school.run(*command)
     [(author, action, version)] = sql("SELECT author, action, subject FROM audit")
     assert ("command line" in author, action) == (True, "promoted")
-    assert (await school.run("bundles", "list")).endswith(f"In force: {version}\n")
+    assert (await school.run("bundles", "list")).endswith(f"Active: {version}\n")
 
 
 @pytest.mark.parametrize("condition", ["args.total > 5", "now.getHours() > 30"])
 async def test_a_rules_error_at_the_gate_is_no_verdict(school, condition):
     school.settings += f'[[rules]]\ntool = "refund"\nexternal = true\ndeny_if = "{condition}"\n'
     assert "a rule could not be evaluated for" in await school.run("learn", "skills", code=1)
-    assert await school.run("bundles", "list") == "In force: shipped\n"
+    assert await school.run("bundles", "list") == "Active: shipped\n"

@@ -104,7 +104,7 @@ async def test_contracts_and_recoveries_are_learned_from_files_and_the_store(
         return {"group": group, "messages": messages, "passed": passed}
 
     lines = [episode(n, *(("reopen", True) if n < 12 else ("shout", False))) for n in range(40)]
-    assert "It is in force" in (await run(*command, write_lines(tmp_path / "e.jsonl", lines)))[1]
+    assert "It is active" in (await run(*command, write_lines(tmp_path / "e.jsonl", lines)))[1]
 
     proxy = await start()
     backend.reply = lambda _: order(3)

@@ -72,10 +72,10 @@ def damaged(draw, whole):
     value = json.loads(json.dumps(whole))
     for _ in range(draw(st.integers(1, 3))):
         if found := places(value):
-            holder, key = found[draw(st.integers(0, len(found) - 1))]
-            holder[key] = copy.deepcopy(draw(MISFITS))
+            parent, key = found[draw(st.integers(0, len(found) - 1))]
+            parent[key] = copy.deepcopy(draw(MISFITS))
             if draw(st.integers(0, 4)) == 4:
-                del holder[key]
+                del parent[key]
     return value
 
 

@@ -22,10 +22,10 @@ def history(sent):
 
 @every_client
 @streamed_or_not
-async def test_a_receipt_stands_beside_the_result(start_door, provider, model, kind, stream):
+async def test_a_receipt_stands_beside_the_result(start_models, provider, model, kind, stream):
     provider.script = [RIGHT, RIGHT, calling("look"), Turn("Done.")]
-    proxy = await start_door(RECOVER + model.settings())
-    agent = kind(proxy.door, stream)
+    proxy = await start_models(RECOVER + model.settings())
+    agent = kind(proxy.models_url, stream)
     await agent.say("Refund me.")
     agent.result = FAILURE
     heard = await agent.say()
@@ -42,38 +42,38 @@ async def test_a_receipt_stands_beside_the_result(start_door, provider, model, k
 
 
 @every_api
-async def test_it_is_the_same_on_later_turns_and_after_a_restart(start_door, provider, kind):
+async def test_it_is_the_same_on_later_turns_and_after_a_restart(start_models, provider, kind):
     provider.script = [RIGHT, calling("look"), calling("wipe"), Turn("Done.")]
-    proxy = await start_door(RECOVER)
-    agent = kind(proxy.door, False)
+    proxy = await start_models(RECOVER)
+    agent = kind(proxy.models_url, False)
     await agent.say("Refund me.")
     for result in (FAILURE, "ok", "ok"):
         agent.result = result
         await agent.say()
         await proxy.stop()
-        proxy = await start_door(RECOVER)
-        agent.url = proxy.door
+        proxy = await start_models(RECOVER)
+        agent.url = proxy.models_url
     second, _, last = map(history, provider.received[1:])
     assert last[: len(second)] == second
     assert json.dumps(last).count(RECEIPT) == 1
 
 
-async def test_clean_shadowed_and_receipted_results_go_on_as_they_came(start_door, provider):
+async def test_clean_shadowed_and_receipted_results_go_on_as_they_came(start_models, provider):
     provider.script = [Turn("Done.")]
     noted = f"{FAILURE}\n\n[receipt from reviewer-proxy] Already said."
     for text, result in [("", "[1]"), ('[review]\nmode = "shadow"', FAILURE), ("", noted)]:
-        proxy = await start_door(RECOVER + 'expect = "size(result) > 0"\n' + text)
+        proxy = await start_models(RECOVER + 'expect = "size(result) > 0"\n' + text)
         messages = [user("Refund me."), *exchange(call("refund"), result)]
         body = json.dumps({"messages": messages, "tools": [tool("refund")]}, indent=1).encode()
         await proxy.send("POST", "/models/m/v1/chat/completions", data=body)
         assert provider.received[-1].body == body
 
 
-async def test_a_broken_contract_is_noted_and_rules_still_read_the_result(start_door, provider):
+async def test_a_broken_contract_is_noted_and_rules_still_read_the_result(start_models, provider):
     provider.script = [RIGHT]
     contract = '[[contracts]]\ntool = "look"\nexpect = "result.price > 0"\n'
     rule = """[[rules]]\ntool = "refund"\ndeny_if = 'latest("look").price != -1'"""
-    agent = ChatAgent((await start_door(contract + rule)).door, False)
+    agent = ChatAgent((await start_models(contract + rule)).models_url, False)
     agent.history = [user("Refund me."), *exchange(call("look"), {"price": -1})]
     assert (await agent.say()).calls == [("refund", {"amount": 5})]
     assert "`result.price > 0` does not hold" in history(provider.received[0])[-1]["content"]
@@ -82,15 +82,15 @@ async def test_a_broken_contract_is_noted_and_rules_still_read_the_result(start_
 @pytest.mark.parametrize("kind", UNSIGNED)
 @pytest.mark.parametrize("rewrite", [False, True])
 async def test_the_clients_history_is_rewritten_only_on_request(
-    start_door, provider, kind, rewrite
+    start_models, provider, kind, rewrite
 ):
     provider.script = [
         calling("refund", "On it.", amount=417),
         calling("refund", amount=417),
         Turn("No."),
     ]
-    proxy = await start_door(RECOVER, door=f"rewrite_history = {json.dumps(rewrite)}")
-    agent = kind(proxy.door, False)
+    proxy = await start_models(RECOVER, models=f"rewrite_history = {json.dumps(rewrite)}")
+    agent = kind(proxy.models_url, False)
     await agent.say("Refund me.", **UNSIGNED[kind])
     agent.result = FAILURE
     assert not (await agent.say(**UNSIGNED[kind])).calls
@@ -100,9 +100,9 @@ async def test_the_clients_history_is_rewritten_only_on_request(
     assert all(text in sent for text in (FAILURE, "`look`"))
 
 
-async def test_an_unsigned_responses_history_is_rewritten(start_door, provider):
+async def test_an_unsigned_responses_history_is_rewritten(start_models, provider):
     provider.script = [Turn("No.")]
-    agent = ResponsesAgent((await start_door(door="rewrite_history = true")).door, False)
+    agent = ResponsesAgent((await start_models(models="rewrite_history = true")).models_url, False)
     made = {
         "type": "function_call",
         "call_id": "c",
@@ -115,10 +115,10 @@ async def test_an_unsigned_responses_history_is_rewritten(start_door, provider):
 
 
 @pytest.mark.parametrize("kind", [MessagesAgent, ResponsesAgent])
-async def test_signed_content_is_never_touched(start_door, provider, kind):
+async def test_signed_content_is_never_touched(start_models, provider, kind):
     provider.script = [WRONG, RIGHT, Turn("Done.")]
     settings = 'rewrite_history = true\nrejected_drafts = "described"'
-    agent = kind((await start_door(LIMIT_RULE, door=settings)).door, False)
+    agent = kind((await start_models(LIMIT_RULE, models=settings)).models_url, False)
     await agent.say("Refund me.")
     agent.result = FAILURE
     await agent.say()
@@ -128,20 +128,20 @@ async def test_signed_content_is_never_touched(start_door, provider, kind):
 
 @pytest.mark.parametrize("kind", UNSIGNED)
 @pytest.mark.parametrize("shown", ["verbatim", "described"])
-async def test_a_rejected_draft_is_shown_or_described(start_door, provider, kind, shown):
+async def test_a_rejected_draft_is_shown_or_described(start_models, provider, kind, shown):
     provider.script = [WRONG, RIGHT]
-    proxy = await start_door(LIMIT_RULE, door=f'rejected_drafts = "{shown}"')
-    heard = await kind(proxy.door, False).say("Refund me.", **UNSIGNED[kind])
+    proxy = await start_models(LIMIT_RULE, models=f'rejected_drafts = "{shown}"')
+    heard = await kind(proxy.models_url, False).say("Refund me.", **UNSIGNED[kind])
     retry = provider.received[1].body
     assert heard.calls == [("refund", {"amount": 5})]
     assert (b"900" in retry, b"need a manager" in retry) == (shown == "verbatim", True)
 
 
-async def test_results_find_their_calls_where_ids_repeat(start_door, provider, model):
+async def test_results_find_their_calls_where_ids_repeat(start_models, provider, model):
     provider.reply = lambda _: web.json_response(
         {"choices": [{"message": {"tool_calls": [call("look")]}}]}
     )
-    proxy = await start_door(model.settings())
+    proxy = await start_models(model.settings())
     calls = [call("refund") | {"id": ""}, call("look") | {"id": ""}]
     results = ({"role": "tool", "tool_call_id": "", "content": text} for text in (FAILURE, "ok"))
     messages = [user("Hi."), {"role": "assistant", "tool_calls": calls}, *results]

@@ -1,4 +1,4 @@
-"""Contracts and receipts at the doors that run calls."""
+"""Contracts and receipts at the entry points that run calls."""
 
 import asyncio
 import gzip

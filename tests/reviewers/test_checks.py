@@ -125,7 +125,7 @@ async def test_grounding_feedback_names_a_tool_that_can_help(start):
     assert "W0000000" not in answer["feedback"]
 
 
-async def test_grounding_reads_results_and_stands_down_without_the_whole_conversation(start):
+async def test_grounding_reads_results_and_is_skipped_without_the_whole_conversation(start):
     proxy = await start()
     made = call("get_order", order_id="A77120")
     asked = user("Where is my order?")

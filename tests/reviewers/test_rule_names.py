@@ -134,7 +134,7 @@ async def test_history_read_through_a_name_needs_a_session(start, text):
     assert (await proxy.call("refund", "t")).status == 403
 
 
-async def test_a_result_that_was_not_kept_withholds(start):
+async def test_a_result_that_was_not_kept_blocks(start):
     proxy = await start(rule('latest("get_order") != null'), server="max_result_bytes = 1")
     await proxy.call("get_order", "s")
     reply = await proxy.call("refund", "s")

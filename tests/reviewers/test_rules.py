@@ -65,7 +65,7 @@ async def test_what_a_rule_can_say(start, condition, arguments, decision):
         ("size(messages) > 9", "PUT /v1/sessions/ID"),
     ],
 )
-async def test_a_rule_that_cannot_be_evaluated_withholds(start, backend, condition, cause):
+async def test_a_rule_that_cannot_be_evaluated_blocks(start, backend, condition, cause):
     forward = '[[review.tools]]\ntool = "*"\non_outage = "forward"\n'
     reply = await (await start(forward + rule(condition))).call("refund", "s", amount=5, note="hi")
     assert (reply.status, backend.received) == (422, [])

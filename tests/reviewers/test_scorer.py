@@ -150,7 +150,7 @@ async def test_it_learns_later_turns_from_labels_and_the_models_verdicts(
     ]
     path = write_lines(tmp_path / "right.jsonl", lines)
     _, said, err = await run("learn", "scorer", path, "--config", write_config())
-    assert "It is in force" in said, err
+    assert "It is active" in said, err
     to_learn = sum(split_of(f"s{number}") == "learn" for number in range(160))
     assert f"of {to_learn} wrong drafts" in said
 

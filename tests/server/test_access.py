@@ -68,19 +68,19 @@ async def test_each_role_can_do_only_its_own_work(start, backend):
     ("agent", "header"), [(ChatAgent, "Authorization"), (MessagesAgent, "X-Api-Key")]
 )
 async def test_an_unchanged_sdk_sends_the_key_and_the_proxy_holds_the_providers(
-    start_door, provider, monkeypatch, agent, header
+    start_models, provider, monkeypatch, agent, header
 ):
     monkeypatch.setenv("PROVIDER_KEY", "real")
     provider.script = [calling("refund", amount=5)]
-    proxy = await start_door(
-        key("bot"), door=f'credentials = {{ {header} = "x ${{PROVIDER_KEY}}" }}'
+    proxy = await start_models(
+        key("bot"), models=f'credentials = {{ {header} = "x ${{PROVIDER_KEY}}" }}'
     )
-    assert (await agent(proxy.door, True, api_key="key-bot").say("Go.")).calls
+    assert (await agent(proxy.models_url, True, api_key="key-bot").say("Go.")).calls
     [sent] = provider.received
     assert sent.headers.getall(header) == ["x real"]
     assert "key-bot" not in str(sent.headers)
     with pytest.raises(openai.AuthenticationError):
-        await ChatAgent(proxy.door, False).say("Go.")
+        await ChatAgent(proxy.models_url, False).say("Go.")
 
 
 async def test_the_key_reaches_no_backend_and_the_agents_own_credential_does(start, backend):
@@ -93,8 +93,8 @@ async def test_the_key_reaches_no_backend_and_the_agents_own_credential_does(sta
     )
 
 
-async def test_a_key_keeps_to_its_upstreams_and_its_user(start_door, backend):
-    proxy = await start_door(
+async def test_a_key_keeps_to_its_upstreams_and_its_user(start_models, backend):
+    proxy = await start_models(
         key("bot", 'upstreams = ["m"]') + key("ann", 'user = "ann"') + key("bob", 'user = "bob"')
     )
     headers = {"X-Reviewer-Key": "key-bot"}

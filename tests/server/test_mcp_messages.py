@@ -25,13 +25,13 @@ def tools_call(name="refund", **params):
 
 
 @pytest.fixture
-def open_door(start, backend):
+def start_mcp(start, backend):
     def serve(sent):
         listing = sent.json.get("method") == "tools/list"
         result = PAGES[sent.json["params"].get("cursor")] if listing else {"content": []}
         return {"jsonrpc": "2.0", "id": sent.json.get("id"), "result": result}
 
-    async def open_door(text=LIMIT_RULE, more=""):
+    async def start_mcp(text=LIMIT_RULE, more=""):
         backend.reply = serve
         proxy = await start(f'{text}\n[mcp.s]\nurl = "{backend.url}/mcp/?k=1"\n{more}')
 
@@ -44,11 +44,11 @@ def open_door(start, backend):
         proxy.calls = lambda: [s for s in backend.received if b"tools/list" not in s.body]
         return proxy
 
-    return open_door
+    return start_mcp
 
 
-async def test_a_call_goes_on_as_it_came_after_every_page_is_listed_once(open_door, backend):
-    proxy = await open_door()
+async def test_a_call_goes_on_as_it_came_after_every_page_is_listed_once(start_mcp, backend):
+    proxy = await start_mcp()
     body = json.dumps(tools_call(arguments={"amount": 5.0}, _meta=STATELESS), indent=2)
     for _ in range(2):
         await proxy.post(
@@ -67,8 +67,8 @@ async def test_a_call_goes_on_as_it_came_after_every_page_is_listed_once(open_do
     assert "Mcp-Name" not in listed.headers
 
 
-async def test_a_rejection_is_a_complete_tool_result(open_door):
-    proxy = await open_door()
+async def test_a_rejection_is_a_complete_tool_result(start_mcp):
+    proxy = await start_mcp()
     reply = await proxy.post(tools_call(arguments={"amount": 900}, _meta=STATELESS))
     result = reply.json["result"]
     assert (reply.status, reply.json["id"], result["isError"]) == (200, 7, True)
@@ -76,8 +76,8 @@ async def test_a_rejection_is_a_complete_tool_result(open_door):
     assert await proxy.metric("decisions_total", tool="refund", decision="deny") == 1
 
 
-async def test_nothing_that_a_server_could_read_otherwise_gets_through(open_door):
-    proxy = await open_door()
+async def test_nothing_that_a_server_could_read_otherwise_gets_through(start_mcp):
+    proxy = await start_mcp()
     bad, good = (
         tools_call(arguments={"amount": 900}),
         tools_call(arguments={"amount": 5, "to": "eu"}),
@@ -104,9 +104,9 @@ async def test_nothing_that_a_server_could_read_otherwise_gets_through(open_door
 
 
 async def test_a_server_that_is_down_is_an_outage_and_one_that_redirects_is_not_followed(
-    open_door, backend
+    start_mcp, backend
 ):
-    proxy = await open_door()
+    proxy = await start_mcp()
     backend.reply = lambda _: web.Response(status=307, headers={"Location": backend.url})
     assert (await proxy.post({"id": 1, "method": "ping"})).status == 502
     backend.reply = lambda _: web.Response(status=401, headers={"WWW-Authenticate": "Bearer"})
@@ -118,7 +118,7 @@ async def test_a_server_that_is_down_is_an_outage_and_one_that_redirects_is_not_
     assert "Try again" in result["content"][0]["text"]
 
 
-async def test_a_call_cancelled_during_its_review_never_runs(open_door, model):
+async def test_a_call_cancelled_during_its_review_never_runs(start_mcp, model):
     cancelled = asyncio.Event()
 
     async def approve_later(_):
@@ -129,7 +129,7 @@ async def test_a_call_cancelled_during_its_review_never_runs(open_door, model):
         return model.received
 
     model.reply = approve_later
-    proxy = await open_door(model.settings())
+    proxy = await start_mcp(model.settings())
     pending = asyncio.create_task(proxy.post(tools_call(), Mcp_Session_Id="a"))
     await eventually(asked)
     notice = {"method": "notifications/cancelled", "params": {"requestId": 7}}
@@ -140,25 +140,25 @@ async def test_a_call_cancelled_during_its_review_never_runs(open_door, model):
 
 
 @pytest.mark.parametrize(("trusted", "ran"), [("true", 1), ("false", 0)])
-async def test_annotations_count_only_where_the_server_is_trusted(open_door, sql, trusted, ran):
-    proxy = await open_door("", f"trust_annotations = {trusted}")
+async def test_annotations_count_only_where_the_server_is_trusted(start_mcp, sql, trusted, ran):
+    proxy = await start_mcp("", f"trust_annotations = {trusted}")
     # A read does not wait for its record, so it alone runs while the store is failing.
     sql("CREATE TRIGGER full BEFORE INSERT ON reviews BEGIN SELECT RAISE(FAIL, 'full'); END")
     await proxy.post(tools_call("look"))
     assert len(proxy.calls()) == ran
 
 
-async def test_what_real_peers_write_is_tolerated(open_door, backend):
-    proxy = await open_door()
+async def test_what_real_peers_write_is_tolerated(start_mcp, backend):
+    proxy = await start_mcp()
     await proxy.post('{"id": 1, "result": {"text": "cut \\ud83d"}}')
     assert len(proxy.calls()) == 1
     assert mcp.server_message(b'{"id": 1, "result": {"x": NaN}}')["id"] == 1
 
 
 @pytest.mark.parametrize("odd", ["x", ["x"], 1, True, None])
-async def test_one_odd_tool_leaves_the_server_usable(open_door, monkeypatch, odd):
+async def test_one_odd_tool_leaves_the_server_usable(start_mcp, monkeypatch, odd):
     monkeypatch.setitem(PAGES, None, {"tools": [odd, {"name": "look", "annotations": odd}]})
-    proxy = await open_door(more="trust_annotations = true")
+    proxy = await start_mcp(more="trust_annotations = true")
     assert (await proxy.post(tools_call("look"))).json["result"] == {"content": []}
 
 

@@ -1,4 +1,4 @@
-"""What runs is what was reviewed: a request is withheld, or arrives whole and reads as recorded."""
+"""What runs is what was reviewed: a request is blocked, or arrives whole and reads as recorded."""
 
 import asyncio
 import contextlib
@@ -311,7 +311,7 @@ def requests(draw, targets):
 @example("/refund?note=1;_method=DELETE")
 @example("/refund")
 @example("/%52efund?amount=20&to=bob")
-async def test_a_path_and_query_are_withheld_or_arrive_as_reviewed(proxy, backend, target):
+async def test_a_path_and_query_are_blocked_or_arrive_as_reviewed(proxy, backend, target):
     assert await arrives(proxy, backend, Sent(target)) or not is_plainly_good(Sent(target))
 
 
@@ -325,7 +325,7 @@ async def test_a_path_and_query_are_withheld_or_arrive_as_reviewed(proxy, backen
 @example(Sent("/refund", PARTS, gzip_named(AMOUNT_AS_PART[1] + "\n--b--\n", NOTE), "gzip"))
 @example(Sent("/refund", JSON, json_of([("amount", 20), ("to", "bob")]).encode()))
 @example(Sent("/refund?to=bob", FORM, PACKERS["gzip"](b"amount=5"), "gzip"))
-async def test_a_body_is_withheld_or_arrives_as_reviewed(proxy, backend, sent):
+async def test_a_body_is_blocked_or_arrives_as_reviewed(proxy, backend, sent):
     assert await arrives(proxy, backend, sent) or not is_plainly_good(sent)
 
 
@@ -334,7 +334,7 @@ async def test_a_body_is_withheld_or_arrives_as_reviewed(proxy, backend, sent):
     st.sampled_from(["SELECT 1", "DROP TABLE t", "SELECT 'é'"]),
     st.sampled_from(["utf-8", "latin-1", "utf-16-le", "utf-32-be", "cp037"]),
 )
-async def test_text_in_any_charset_is_withheld_or_breaks_no_rule(proxy, backend, text, charset):
+async def test_text_in_any_charset_is_blocked_or_breaks_no_rule(proxy, backend, text, charset):
     sent = Sent("/sql", f"text/plain; charset={charset}", text.encode(charset))
     assert await arrives(proxy, backend, sent) or "DROP" in text or charset != "utf-8"
 
@@ -393,7 +393,7 @@ async def deleted_order(shop, backend):
 
 @on_one_proxy
 @given(ORDERS.flatmap(escaped) | ORDERS.map(lambda order: quote(order, safe="/;%")))
-async def test_a_declared_path_is_withheld_or_routed_as_reviewed(shop, backend, order):
+async def test_a_declared_path_is_blocked_or_routed_as_reviewed(shop, backend, order):
     backend.received.clear()
     status, _ = await send(shop, Sent(f"/orders/{order}"), "DELETE")
     if backend.received:
@@ -405,7 +405,7 @@ async def test_a_declared_path_is_withheld_or_routed_as_reviewed(shop, backend, 
 
 @on_one_proxy
 @given(ORDERS)
-async def test_a_named_call_is_withheld_or_routed_with_its_own_arguments(shop, backend, order):
+async def test_a_named_call_is_blocked_or_routed_with_its_own_arguments(shop, backend, order):
     backend.received.clear()
     reply = await shop.execute(call("delete_orders_order_id", order_id=order))
     if backend.received:

@@ -61,9 +61,9 @@ async def test_the_admin_api_answers_as_it_did(proxy):
             now = [each for each in now if each["review_id"] != IDS["abandoned"]]
         changed |= differences(answer, now, path)
     # A wrong call with no session was stopped, and its correction could not have been seen.
-    figures = "/v1/overview?window=all&source=human reports 0 figures"
-    assert changed[f"{figures} helpfulness of"] == 1
-    rates = tuple(f"{figures} {name}" for name in ("helpfulness", "benefit_risk", "net_change"))
+    metrics = "/v1/overview?window=all&source=human reports 0 figures"
+    assert changed[f"{metrics} helpfulness of"] == 1
+    rates = tuple(f"{metrics} {name}" for name in ("helpfulness", "benefit_risk", "net_change"))
     changed = {place: now for place, now in changed.items() if not place.startswith(rates)}
     in_text, shadow = (f"/v1/reviews reviews {IDS[name]}" for name in ("ended in text", "shadow"))
     assert changed == {

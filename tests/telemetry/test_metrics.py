@@ -54,7 +54,7 @@ async def test_six_counts_and_ratios_follow_corrections_and_survive_a_restart(st
     assert await proxy.metric("harmfulness") == pytest.approx(1 / 7)
 
 
-async def test_undefined_figures_are_left_out_and_no_harm_is_infinite(start):
+async def test_undefined_metrics_are_left_out_and_no_harm_is_infinite(start):
     proxy = await start(LIMIT_RULE)
     await play_turn(proxy, None, (5, None))
     assert await proxy.metric("label_coverage") == 0

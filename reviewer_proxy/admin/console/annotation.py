@@ -79,7 +79,7 @@ def step_field(review_id: str, candidate: int) -> str:
     return f"step {review_id} {candidate}"
 
 
-def annotation_of(fields: MultiDict[str], trail: Timeline) -> Annotation:
+def annotation_of(fields: MultiDict[str], timeline: Timeline) -> Annotation:
     if missing := [each.title for name, each in QUESTIONS.items() if name not in fields]:
         raise BadInput(f"These still need an answer: {', '.join(missing)}.")
     given: dict[str, Any] = {name: fields[name] for name in QUESTIONS}
@@ -89,7 +89,7 @@ def annotation_of(fields: MultiDict[str], trail: Timeline) -> Annotation:
             "candidate": n,
             "faults": fields.getall(step_field(review.id, n), []),
         }
-        for review, n in trail.steps
+        for review, n in timeline.steps
     ]
     content, calls = fields.get("content", "").strip(), fields.get("calls", "").strip()
     if content or calls:
@@ -195,18 +195,18 @@ async def _work_on(
     passes: dict[str, MultiDict[str]],
 ) -> web.Response:
     """A form that is refused comes back as it was filled in."""
-    trail, problem = await page.service.queued_trail(page.part("id")), ""
+    timeline, problem = await page.service.queued_timeline(page.part("id")), ""
     if page.request.method == "POST":
         fields = await read_form(page.request)
         try:
-            return redirect(await submit(annotation_of(fields, trail)))
+            return redirect(await submit(annotation_of(fields, timeline)))
         except BadInput as error:
             problem = str(error)
     return await page.show(
         "annotate",
         400 if problem else 200,
-        trail=trail,
-        steps={(review.id, n): number for number, (review, n) in enumerate(trail.steps, 1)},
+        timeline=timeline,
+        steps={(review.id, n): number for number, (review, n) in enumerate(timeline.steps, 1)},
         fields=fields,
         passes=passes,
         problem=problem,

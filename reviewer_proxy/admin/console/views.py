@@ -1,4 +1,4 @@
-"""The pages for the overview, reviews, held calls, the audit trail and bundles."""
+"""The pages for the overview, reviews, held calls, the audit log and bundles."""
 
 from collections.abc import Iterable
 
@@ -38,15 +38,15 @@ async def search(page: Page) -> web.Response:
 async def review(page: Page) -> web.Response:
     service, review_id = page.service, page.part("id")
     service.operator.need("inspect")
-    trail = await service.store.transact(timeline_of, review_id, FOLLOWING)
-    reviews = {record.review.id: record.review for record in trail.records}
+    timeline = await service.store.transact(timeline_of, review_id, FOLLOWING)
+    reviews = {record.review.id: record.review for record in timeline.records}
     used = {lesson for each in reviews.values() for lesson in each.lessons}
     learned = service.engine.pipeline.bundle.learned
     files = {path: text for path, text in learned.items() if any(name in path for name in used)}
     return await page.show(
         "review",
         focus=reviews[review_id],
-        trail=trail,
+        timeline=timeline,
         rejections=await service.store.transact(rejections_before, reviews[review_id]),
         requests=await service.store.transact(_requests, reviews.values()),
         version=judgements.version,

@@ -47,7 +47,7 @@ class Timeline(NamedTuple):
         distinct = (each for each in reviewed if not each.duplicate_of)
         return [(each, n) for each in distinct for n in sorted({0, each.choice or 0})]
 
-    def timeline(self) -> Iterator[TimelineMessage | Record]:
+    def entries(self) -> Iterator[TimelineMessage | Record]:
         """A call that has a review appears as that review, and not again as a message."""
         said = list(self._messages())
         told = max(0, len(said) - _MOST_MESSAGES)

@@ -97,7 +97,7 @@ class ChatExchange(Exchange):
 
     def whole(self, first: Reply, endings: Sequence[Ending], usage: Json) -> Json:
         choices = [
-            _signed_as(original, ending) | {"index": original.lane}
+            _signed_as(original, ending) | {"index": original.index}
             for original, ending in zip(first.attempts, endings, strict=True)
         ]
         return first.attempts[0].envelope | {"choices": choices, "usage": usage or None}
@@ -108,10 +108,12 @@ class ChatExchange(Exchange):
         apart = (self.get("stream_options") or {}).get("include_usage")
         events = []
         for ending in endings:
-            lane = ending.attempt.lane
+            index = ending.attempt.index
             counted = {"usage": usage} if usage and not apart and ending is endings[-1] else {}
-            events += [chunk(envelope, lane, delta) for delta in _last_deltas(ending)]
-            events.append(chunk(envelope | counted, lane, {}, _choice(ending).get("finish_reason")))
+            events += [chunk(envelope, index, delta) for delta in _last_deltas(ending)]
+            events.append(
+                chunk(envelope | counted, index, {}, _choice(ending).get("finish_reason"))
+            )
         if usage and apart:
             events.append(sse.event(envelope | {"choices": [], "usage": usage}, named=False))
         return b"".join(events) + b"data: [DONE]\n\n"

@@ -24,7 +24,7 @@ SENT_NOTHING, SENT_ROLE, SENT_TEXT = range(3)
 
 
 @dataclass
-class _StreamedChoice:
+class _ChoiceStream:
     deltas: list[Json] = field(default_factory=list)
     #: How many of the deltas the client has; None while it has them all.
     held_from: int | None = None
@@ -38,8 +38,8 @@ class ChatStream(StreamReader):
     def __init__(self, after: Attempt | None) -> None:
         super().__init__()
         self._after = after
-        self._lanes: dict[int, _StreamedChoice] = (
-            {0: _StreamedChoice(sent=after.sent)} if after else {}
+        self._streams: dict[int, _ChoiceStream] = (
+            {0: _ChoiceStream(sent=after.sent)} if after else {}
         )
         self._needs_gap = bool(after and after.sent == SENT_TEXT)
         self._envelope: Json = after.envelope if after else {}
@@ -62,11 +62,11 @@ class ChatStream(StreamReader):
         # Every choice must be noted, so `any` may not stop at the first.
         waits = any([self._note(choice) for choice in choices])  # noqa: C419
         for choice in choices:
-            lane = self._lanes[choice.get("index") or 0]
-            if waits and lane.held_from is None:
-                lane.held_from = len(lane.deltas) - 1
+            stream = self._streams[choice.get("index") or 0]
+            if waits and stream.held_from is None:
+                stream.held_from = len(stream.deltas) - 1
             elif not waits:
-                self._pass(lane)
+                self._pass(stream)
         if waits:
             self._held.append(event)
         elif not self._after:
@@ -75,24 +75,24 @@ class ChatStream(StreamReader):
     def _note(self, choice: Json) -> bool:
         """Returns whether the chunk must wait."""
         number = choice.get("index") or 0
-        lane = self._lanes.get(number) or self._lanes.setdefault(number, _StreamedChoice())
+        stream = self._streams.get(number) or self._streams.setdefault(number, _ChoiceStream())
         delta = choice.get("delta") or {}
-        lane.deltas.append(delta)
-        lane.finish_reason = choice.get("finish_reason") or lane.finish_reason
+        stream.deltas.append(delta)
+        stream.finish_reason = choice.get("finish_reason") or stream.finish_reason
         if "message" in choice and _has_call(choice["message"] or {}):
             self._regular = False
-            lane.message = choice["message"]
+            stream.message = choice["message"]
             return True
-        return bool(lane.held_from is not None or lane.finish_reason or _has_call(delta))
+        return bool(stream.held_from is not None or stream.finish_reason or _has_call(delta))
 
-    def _pass(self, lane: _StreamedChoice) -> None:
-        delta = lane.deltas[-1]
+    def _pass(self, stream: _ChoiceStream) -> None:
+        delta = stream.deltas[-1]
         if self._after and (continued := self._continued(delta)):
-            role = {} if lane.sent else {"role": "assistant"}
-            self._live.append(chunk(self._envelope, self._after.lane, role | continued))
+            role = {} if stream.sent else {"role": "assistant"}
+            self._live.append(chunk(self._envelope, self._after.index, role | continued))
         elif self._after:
             return
-        lane.sent = SENT_TEXT if delta.get("content") else lane.sent or SENT_ROLE
+        stream.sent = SENT_TEXT if delta.get("content") else stream.sent or SENT_ROLE
         self.spoke = self.spoke or any(v for k, v in delta.items() if k != "role")
 
     def _continued(self, delta: Json) -> Json:
@@ -108,21 +108,23 @@ class ChatStream(StreamReader):
         return kept
 
     def _reply(self) -> Reply:
-        lanes = sorted(self._lanes.items())
-        if not (self._done or (lanes and all(lane.finish_reason for _, lane in lanes))):
+        streams = sorted(self._streams.items())
+        if not (self._done or (streams and all(stream.finish_reason for _, stream in streams))):
             raise ValueError("the stream ended before the reply did")
-        attempts = [self._attempt(number, lane) for number, lane in lanes]
+        attempts = [self._attempt(number, stream) for number, stream in streams]
         return Reply(attempts, self._usage, b"".join(self._held) if self._regular else None)
 
-    def _attempt(self, number: int, lane: _StreamedChoice) -> Attempt:
-        if lane.message and not any(map(_has_call, lane.deltas)):
-            lane.deltas.append({k: lane.message.get(k) for k in ("tool_calls", "function_call")})
+    def _attempt(self, number: int, stream: _ChoiceStream) -> Attempt:
+        if stream.message and not any(map(_has_call, stream.deltas)):
+            stream.deltas.append(
+                {k: stream.message.get(k) for k in ("tool_calls", "function_call")}
+            )
         message: Json = {"role": "assistant"}
         for name in _JOINED:
-            if text := "".join([t for d in lane.deltas if type(t := d.get(name)) is str]):
+            if text := "".join([t for d in stream.deltas if type(t := d.get(name)) is str]):
                 message[name] = text
         calls = _Calls()
-        for delta in lane.deltas:
+        for delta in stream.deltas:
             for fragment in delta.get("tool_calls") or ():
                 calls.add(fragment)
             if _has_legacy_call(delta):
@@ -133,12 +135,12 @@ class ChatStream(StreamReader):
             message["tool_calls"] = calls.made
         self._regular = self._regular and calls.regular
 
-        unsent = [] if lane.held_from is None else lane.deltas[lane.held_from :]
-        choice = {"message": message, "finish_reason": lane.finish_reason}
+        unsent = [] if stream.held_from is None else stream.deltas[stream.held_from :]
+        choice = {"message": message, "finish_reason": stream.finish_reason}
         return msgspec.structs.replace(
-            attempt_of(choice, self._envelope, self._after.lane if self._after else number),
+            attempt_of(choice, self._envelope, self._after.index if self._after else number),
             held=[kept for delta in unsent if (kept := self._continued(delta))],
-            sent=lane.sent,
+            sent=stream.sent,
         )
 
 
@@ -177,18 +179,18 @@ class _Calls:
         _append(call[kind], part)
 
 
-def attempt_of(choice: Json, envelope: Json, lane: int) -> Attempt:
+def attempt_of(choice: Json, envelope: Json, index: int) -> Attempt:
     message = choice["message"]
     made = [_call(each) for each in message.get("tool_calls") or ()]
     if _has_legacy_call(message):
         made.append(_call({"function": message["function_call"]}))
     content = message.get("content")
     draft = Draft(tuple(made), content if isinstance(content, str) else None)
-    return Attempt(draft, [choice], envelope, lane=lane)
+    return Attempt(draft, [choice], envelope, index=index)
 
 
-def chunk(envelope: Json, lane: int, delta: Json, finish_reason: str | None = None) -> bytes:
-    choice = {"index": lane, "delta": delta, "finish_reason": finish_reason}
+def chunk(envelope: Json, index: int, delta: Json, finish_reason: str | None = None) -> bytes:
+    choice = {"index": index, "delta": delta, "finish_reason": finish_reason}
     return sse.event(envelope | {"choices": [choice]}, named=False)
 
 

@@ -43,7 +43,7 @@ class Attempt(msgspec.Struct, frozen=True):
     held: Sequence[Json] = ()
     sent: int = 0
     #: Which choice it is, where the client asked for several.
-    lane: int = 0
+    index: int = 0
     #: Of a sample: the events that would have been streamed, for the client if it wins.
     preface: bytes = b""
 

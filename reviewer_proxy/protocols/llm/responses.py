@@ -212,7 +212,7 @@ class ResponsesExchange(Exchange):
         output = response["output"] if ending.explanation else ending.attempt.output
         return str(self.conversation or response.get("id")), self.history + _converted(output)
 
-    def loose_ends(self, attempt: Attempt) -> list[Json]:
+    def missing_answers(self, attempt: Attempt) -> list[Json]:
         """Answers to blocked calls. A stored conversation refuses to go on without them."""
         return _answers(items.references(attempt.output))
 
@@ -262,7 +262,7 @@ class ResponsesExchange(Exchange):
         """The draft whole, since reasoning may not be parted from what follows it."""
         output = rejected.attempt.output
         answers = self._answers_to(rejected)
-        if len(self.loose_ends(rejected.attempt)) < len(rejected.reports):
+        if len(self.missing_answers(rejected.attempt)) < len(rejected.reports):
             return answers[-1:]  # Some call cannot be answered, so the attempt is only described.
         unfetchable = (
             i for i in output if i.get("type") == "reasoning" and not i.get("encrypted_content")

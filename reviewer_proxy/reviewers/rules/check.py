@@ -1,4 +1,4 @@
-"""Applies the operator's rules. One that cannot be evaluated withholds the call."""
+"""Applies the operator's rules. One that cannot be evaluated blocks the call."""
 
 import contextlib
 import difflib
@@ -25,7 +25,7 @@ from reviewer_proxy.prompting.feedback import CORRECT_OR_EXPLAIN, DO_NOT_RETRY, 
 from reviewer_proxy.reviewers.check import Check
 from reviewer_proxy.reviewers.rules.arguments import ArgumentReader
 from reviewer_proxy.reviewers.rules.expression import VARIABLES, Expression, compile_names
-from reviewer_proxy.reviewers.rules.history import RESULT_FUNCTIONS, Results, needs_of
+from reviewer_proxy.reviewers.rules.history import RESULT_FUNCTIONS, ResultFunctions, needs_of
 from reviewer_proxy.reviewers.tool_policy import ToolPolicies
 
 _STEP_FIELDS: dict[str, Callable[[Step], Any]] = {
@@ -75,7 +75,9 @@ class Rule:
         """Raises BadInput, with words for the agent, where the rule cannot be evaluated."""
         functions = self._functions
         if self._finds_results:
-            functions = functions | Results(context.conversation.steps(), self.reading).functions()
+            functions = (
+                functions | ResultFunctions(context.conversation.steps(), self.reading).functions()
+            )
         if self._reads_results:
             # A rule nearly always reads only the results of the tools that it names. Any
             # other is an error in this quicker try, never a wrong answer.
@@ -236,7 +238,7 @@ class RulesCheck(Check):
         except BadInput as error:
             if not quietly:
                 structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
-            problem = f"The call was withheld because a rule could not be checked: {error}"
+            problem = f"The call was blocked because a rule could not be checked: {error}"
             about = f"The rule: {settings.message}" if settings.message else ""
             said = feedback(problem, about, settings.suggest)
             return Unchecked("revise", self.name, 1.0, said, f"{settings.origin}: {error}")
@@ -248,7 +250,7 @@ class RulesCheck(Check):
 
 
 class AskPerson:
-    """Last in the chain. Its verdict stands until a person answers, and says what to ask them."""
+    """Last in the chain. Its verdict holds until a person answers, and says what to ask them."""
 
     def __init__(self, rules: RulesCheck) -> None:
         self._rules = rules

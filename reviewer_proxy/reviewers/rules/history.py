@@ -19,7 +19,7 @@ _USE = re.compile(r"\bcalls\b(?:\.exists\(\s*(\w+)\s*,)?")
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
-class Results:
+class ResultFunctions:
     """Searches in Python, so that CEL is handed only the results that the rule asks for."""
 
     def __init__(self, steps: Sequence[Step], reading: ArgumentReader) -> None:

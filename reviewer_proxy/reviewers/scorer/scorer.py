@@ -106,7 +106,7 @@ class LocalScorer:
             return await asyncio.to_thread(self._review, draft, context, stage)
         return None
 
-    async def wave_through(self, draft: Draft, context: Context) -> Verdict | None:
+    async def approve_read(self, draft: Draft, context: Context) -> Verdict | None:
         limit = self._settings.approve_reads_up_to
         if limit is None or any(context.tool_policy(call).kind != "read" for call in draft.calls):
             return None

@@ -34,7 +34,7 @@ class ToolResult(ResultCopy):
         # With no contract, only a short body or a page can be seen to be an error.
         short = min(limit, _SHORT_PAGE if response.content_type == "text/html" else SHORT_RESULT)
         super().__init__(response, limit if is_checked or check.is_remembered else short)
-        if check.speaks:
+        if check.shows_receipts:
             self.hold_bytes = limit if is_checked else short if response.content_length else 0
         self._check = check
         self._in_body = in_body

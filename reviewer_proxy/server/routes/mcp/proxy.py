@@ -55,7 +55,7 @@ class McpProxy:
         if session := await read_session(request, self._sessions):
             return session
         if given := request.headers.get(mcp.SESSION_HEADER):
-            # Hashed, since the id itself lets its holder into the session.
+            # Hashed, since anyone who knows the id itself can use the session.
             digest = hashlib.sha256(ascii(given).encode()).hexdigest()[:32]
             return await self._sessions.join(f"mcp:{name}:{digest}", read_user(request))
         return None

@@ -38,20 +38,20 @@ class ClientReply:
         self._response: web.StreamResponse | None = None
         self._preamble = b""
         self._was_idle = True
-        self._beats: asyncio.Task[None] | None = None
+        self._keep_alive_task: asyncio.Task[None] | None = None
         self.streams = False
         #: Those of the provider's latest answer, whose rate limits are the current ones.
         self.status, self.headers = 200, CIMultiDict[str]()
 
     def start_keeping_alive(self) -> None:
         self.streams = True
-        self._beats = asyncio.create_task(self._keep_alive())
+        self._keep_alive_task = asyncio.create_task(self._keep_alive())
 
     def stop_keeping_alive(self) -> None:
-        if self._beats:
-            self._beats.cancel()
+        if self._keep_alive_task:
+            self._keep_alive_task.cancel()
             # Its traceback leads back here, and that cycle would keep the whole request in memory.
-            self._beats = None
+            self._keep_alive_task = None
 
     async def write(self, data: bytes, *, urgent: bool = True) -> None:
         if self._response is None and not urgent:

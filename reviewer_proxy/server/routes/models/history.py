@@ -17,7 +17,7 @@ from reviewer_proxy.protocols.http.calls import HttpRequest
 from reviewer_proxy.protocols.llm.exchange import BrokenReply, Ending, reading
 from reviewer_proxy.protocols.llm.history import FOOTPRINT, History
 from reviewer_proxy.protocols.llm.responses import ResponsesExchange
-from reviewer_proxy.store.reading import Known, SuppliedConversation
+from reviewer_proxy.store.reading import KnownRecords, SuppliedConversation
 from reviewer_proxy.store.records import Store
 
 _CACHE_BYTES = 64 * 2**20
@@ -45,7 +45,7 @@ class ResponseHistoryCache:
         exchange.earlier = self._histories.get(key, exchange.earlier)
         if self._store.is_shared:
             with contextlib.suppress(Unavailable):
-                if stored := (await self._store.news(key, Known())).supplied:
+                if stored := (await self._store.session_update(key, KnownRecords())).supplied:
                     exchange.earlier = _history(stored)
 
     async def remember(

@@ -74,18 +74,18 @@ class ProviderClient:
             return reader.finish()
         return None
 
-    def loose_ends(self) -> list[Json]:
+    def missing_answers(self) -> list[Json]:
         exchange = self._exchange
         if self._last and isinstance(exchange, ResponsesExchange) and exchange.conversation:
-            return exchange.loose_ends(self._last)
+            return exchange.missing_answers(self._last)
         return []
 
-    async def answer_loose_ends(self) -> None:
+    async def send_missing_answers(self) -> None:
         assert isinstance(self._exchange, ResponsesExchange)
         root = self._request.path.rstrip("/").rpartition("/")[0]
         path = f"{root}/conversations/{quote(str(self._exchange.conversation), safe='')}/items"
         try:
-            async with self._post(msgspec.json.encode({"items": self.loose_ends()}), path):
+            async with self._post(msgspec.json.encode({"items": self.missing_answers()}), path):
                 pass
         except ProviderError as error:
             log = structlog.get_logger()

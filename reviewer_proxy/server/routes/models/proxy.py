@@ -26,7 +26,7 @@ from reviewer_proxy.server.routes.relay import Relay
 from reviewer_proxy.web.requests import read_session, read_target, read_user
 
 
-class _Response(NamedTuple):
+class _Generated(NamedTuple):
     first: Reply | None
     endings: Sequence[Ending] = ()
     #: What the client has yet to get.
@@ -39,7 +39,7 @@ class ModelProxy:
         upstreams: Mapping[str, Backend],
         settings: Mapping[str, ModelProxyConfig],
         generator: Generator,
-        chains: ResponseHistoryCache,
+        histories: ResponseHistoryCache,
     ) -> None:
         self._upstreams = upstreams
         self._settings = settings
@@ -48,7 +48,7 @@ class ModelProxy:
         self._enforced = set(
             filter(generator.engine.pipeline.tool_policies.enforces_some_tool, settings)
         )
-        self._chains = chains
+        self._histories = histories
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", r"/models/{rest:[\s\S]*}", self.handle)]
@@ -84,50 +84,56 @@ class ModelProxy:
     ) -> web.StreamResponse:
         review_id, settings = new_id(), self._settings[upstream.name]
         client = ClientReply(request, exchange, review_id, settings.keep_alive)
-        talk = ProviderClient(upstream, outgoing, exchange, client)
+        provider = ProviderClient(upstream, outgoing, exchange, client)
         enforced = upstream.name in self._enforced
         if isinstance(exchange, ResponsesExchange):
-            await self._chains.recall(upstream.name, outgoing, exchange)
+            await self._histories.recall(upstream.name, outgoing, exchange)
         try:
             session = await read_session(request, self._generator.engine.sessions)
-            generation = self._generator.prepare(
+            asked = self._generator.prepare(
                 ModelRequest(
-                    upstream.name, exchange, talk, session, review_id, settings, read_user(request)
+                    upstream.name,
+                    exchange,
+                    provider,
+                    session,
+                    review_id,
+                    settings,
+                    read_user(request),
                 ),
                 enforced=enforced,
             )
             if enforced:
-                answer = await self._enforce(generation, talk, client)
+                answer = await self._enforce(asked, provider, client)
             else:
-                answer = await self._shadow(generation, talk)
+                answer = await self._shadow(asked, provider)
         except (Blocked, ProviderError, BrokenReply, Unavailable) as error:
             return await _fail(client, error)
         finally:
             client.stop_keeping_alive()
         if isinstance(exchange, ResponsesExchange):
-            owner = (session.user or session.id) if session else generation.user
-            await self._chains.remember(upstream.name, outgoing, exchange, answer.endings, owner)
+            owner = (session.user or session.id) if session else asked.user
+            await self._histories.remember(upstream.name, outgoing, exchange, answer.endings, owner)
         return await client.finish(answer.rest, answer.first)
 
     async def _enforce(
-        self, generation: ModelRequest, talk: ProviderClient, client: ClientReply
-    ) -> _Response:
+        self, asked: ModelRequest, provider: ProviderClient, client: ClientReply
+    ) -> _Generated:
         released = False
         try:
-            first = await talk.first()
-            settled = await self._generator.settle(generation, first)
+            first = await provider.first()
+            settled = await self._generator.settle(asked, first)
             released = not any(ending.explanation for ending in settled.endings)
-            rest = _rest(generation.exchange, first, settled, client.streams)
-            return _Response(first, settled.endings, rest)
+            rest = _rest(asked.exchange, first, settled, client.streams)
+            return _Generated(first, settled.endings, rest)
         finally:
-            if not released and talk.loose_ends():
-                await asyncio.shield(talk.answer_loose_ends())
+            if not released and provider.missing_answers():
+                await asyncio.shield(provider.send_missing_answers())
 
-    async def _shadow(self, generation: ModelRequest, talk: ProviderClient) -> _Response:
-        if first := await talk.relay_and_read():
+    async def _shadow(self, asked: ModelRequest, provider: ProviderClient) -> _Generated:
+        if first := await provider.relay_and_read():
             with contextlib.suppress(BrokenReply):
-                return _Response(first, (await self._generator.settle(generation, first)).endings)
-        return _Response(first)
+                return _Generated(first, (await self._generator.settle(asked, first)).endings)
+        return _Generated(first)
 
 
 def _rest(exchange: Exchange, first: Reply, settled: Settled, streams: bool) -> bytes:
