@@ -98,6 +98,9 @@ class Turn(msgspec.Struct):
             is_like = len({looks_like_a_read(each.tool, each.method) for each in (old, new)}) == 1
             is_same_thing = not changed and new.values.keys() >= set(old.target)
             return is_like and is_same_thing and _mentions(self.feedback, new.tool, quoted=True)
+        if old.target and new.target and set(old.target).isdisjoint(new.values):
+            # The argument was renamed, as a schema check may ask, so its value must tell.
+            return not set(old.key[1:]).isdisjoint(new.key[1:])
         if not changed:
             return True
         others = old.values.keys() - changed

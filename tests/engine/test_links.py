@@ -101,6 +101,8 @@ async def test_a_refund_of_another_order_is_another_turn(start):
         ("refund", {"order_id": "W12"}, "No.", {"order_id": "#w12"}, 1),
         ("refund", {"order_id": "W12"}, "The user asked for W34.", {"order_id": "W34"}, 1),
         ("refund", {"orderId": "W12"}, "`orderId` is unknown.", {"orderId": "W34"}, 1),
+        ("refund", {"orderId": "A1"}, "No.", {"order": 1001}, 0),
+        ("refund", {"orderId": "A1"}, "No.", {"order_id": "A1"}, 1),
         ("refund", {"why": "a"}, "It needs an order.", {"why": "a", "order_id": "W1"}, 1),
         ("refund", {"id": 1, "request_id": "a"}, "No.", {"id": 1, "request_id": "b"}, 1),
         ("refund", {"user_id": 1, "order_id": 1}, "No.", {"user_id": 1, "order_id": 2}, 0),
