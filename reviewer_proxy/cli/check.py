@@ -10,7 +10,7 @@ import click
 import msgspec
 from yarl import URL
 
-from reviewer_proxy.clients.backends import open_upstreams
+from reviewer_proxy.clients.backends import load_upstreams, open_client
 from reviewer_proxy.clients.llm import ModelClient
 from reviewer_proxy.config.settings import Config, LlmConfig
 from reviewer_proxy.core.calls import Call, Draft
@@ -43,10 +43,9 @@ class Finding(NamedTuple):
 
 async def check_up(config: Config) -> AsyncIterator[Finding]:
     """Raises SetupError for whatever would stop `serve` from starting."""
-    async with (
-        open_upstreams(config) as upstreams,
-        open_pipelines(config, ignore, upstreams.toolsets) as pipelines,
-    ):
+    async with open_client() as client:
+        upstreams = await load_upstreams(config, client)
+    async with open_pipelines(config, ignore, upstreams.toolsets) as pipelines:
         backends, providers, mcp_servers = upstreams
         keys = len(Keyring(config.keys).by_digest)
         yield Finding("config", True, f"valid, with {len(config.rules)} rules and {keys} keys")
@@ -59,20 +58,16 @@ async def check_up(config: Config) -> AsyncIterator[Finding]:
             yield finding._replace(detail=finding.detail + tools)
             for tool in backend.api.toolset.tools.values() if backend.api else ():
                 for cause in broken_schemas(tool):
-                    yield Finding(
-                        tool.name, False, f"its schema is broken, so not checked: {cause}"
-                    )
+                    problem = f"its schema is broken, so not checked: {cause}"
+                    yield Finding(tool.name, False, problem)
         for name, provider in providers.items():
             finding = await _reach(f"model proxy {name}", URL(provider.url))
-            hint = "; since it ends in /v1, the SDK's base URL must not" * provider.url.endswith(
-                "/v1"
-            )
-            yield finding._replace(detail=finding.detail + hint)
+            hint = "; since it ends in /v1, the SDK's base URL must not"
+            yield finding._replace(detail=finding.detail + hint * provider.url.endswith("/v1"))
         for name, server in config.mcp.items():
             if server.command is None:
-                yield await _reach(
-                    f"MCP server {name}", URL(mcp_servers[name].url).with_query(None)
-                )
+                url = URL(mcp_servers[name].url).with_query(None)
+                yield await _reach(f"MCP server {name}", url)
             else:
                 found = shutil.which(server.command[0])
                 yield Finding(f"MCP server {name}", bool(found), found or f"no {server.command[0]}")

@@ -14,10 +14,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from reviewer_proxy.cli.common import opened_store
-from reviewer_proxy.cli.learner_context import toolsets_of
 from reviewer_proxy.cli.progress import progress
-from reviewer_proxy.clients.batch import Cache
-from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.clients.backends import load_toolsets
+from reviewer_proxy.clients.batch import Cache, open_offline
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError, needing_extra
 from reviewer_proxy.core.metrics import Rate
@@ -203,7 +202,7 @@ class Evaluation(NamedTuple):
         if not configs[0].store.exists:
             raise SetupError("name some labelled files, or `import` them into the store first")
         with opened_store(configs[0]) as engine:
-            corpus = Corpus(engine, await toolsets_of(configs[0]))
+            corpus = Corpus(engine, await load_toolsets(configs[0]))
             yield {"test split": partial(corpus.cases, "test")}
 
     def _cases(self, source: _Source) -> Iterable[Case]:
@@ -232,8 +231,7 @@ class Evaluation(NamedTuple):
             pipelines = await stack.enter_async_context(open_pipelines(config, cache=self.cache))
             agent = None
             if config.agent and strategy == "progressive":
-                agent = ChatModel(config.agent, "agent", self.cache)
-                stack.push_async_callback(agent.aclose)
+                agent = await open_offline(config.agent, "agent", self.cache, stack)
             replayer = Replayer(
                 pipeline=_under(side, pipelines),
                 strategy=strategy,

@@ -69,12 +69,12 @@ def console(config: Path | None) -> None:
 def export(dataset: Any, split: str | None, out: Path | None, config: Path | None) -> None:
     """Write people's labels as a dataset, in JSON Lines."""
     from reviewer_proxy.admin.queries.exports import export
-    from reviewer_proxy.cli.learner_context import toolsets_of
+    from reviewer_proxy.clients.backends import load_toolsets
     from reviewer_proxy.store.decisions import add_audit_entry
 
     settings = load(config)
     counts = dict.fromkeys([split] if split else _SPLITS, 0)
-    toolsets = run(toolsets_of(settings))
+    toolsets = run(load_toolsets(settings))
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(opened_store(settings, existing=True))
         with engine.begin() as connection:

@@ -1,8 +1,6 @@
 """Sends requests to tool backends and model providers: once, unchanged, and nowhere else."""
 
-import contextlib
 import os
-from collections.abc import AsyncIterator
 from functools import lru_cache
 from pathlib import Path
 from string import Template
@@ -166,6 +164,13 @@ async def load_api(source: str, client: aiohttp.ClientSession) -> Api:
         raise SetupError(f"{origin}: cannot fetch the OpenAPI document: {cause}") from None
 
 
+async def load_toolsets(config: Config) -> dict[str, ToolSet]:
+    """Needs no upstream's credentials."""
+    async with open_client() as client:
+        documents = {name: each.openapi for name, each in config.tools.items() if each.openapi}
+        return {name: (await load_api(each, client)).toolset for name, each in documents.items()}
+
+
 class Upstreams(NamedTuple):
     backends: dict[str, Backend]
     providers: dict[str, Backend]
@@ -175,12 +180,6 @@ class Upstreams(NamedTuple):
     def toolsets(self) -> dict[str, ToolSet]:
         """Of the backends that have a document."""
         return {name: each.api.toolset for name, each in self.backends.items() if each.api}
-
-
-@contextlib.asynccontextmanager
-async def open_upstreams(config: Config) -> AsyncIterator[Upstreams]:
-    async with open_client() as client:
-        yield await load_upstreams(config, client)
 
 
 async def load_upstreams(config: Config, client: aiohttp.ClientSession) -> Upstreams:

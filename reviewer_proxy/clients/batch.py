@@ -1,23 +1,34 @@
-"""Keeps models' answers between offline runs, and asks for the rest in OpenAI Batch files."""
+"""Offline use of models: keeps their answers, and can ask for the rest in OpenAI Batch files."""
 
 import contextlib
+import dataclasses
 import hashlib
 import re
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import msgspec
 
+from reviewer_proxy.clients.completion import read_reply, reply_body, request_body
+from reviewer_proxy.clients.llm import (
+    ModelClient,
+    Question,
+    open_model,
+    read_answer,
+)
 from reviewer_proxy.config.load import read_lines
+from reviewer_proxy.config.settings import LlmConfig
 from reviewer_proxy.core.errors import SetupError, Unavailable
+from reviewer_proxy.telemetry.events import Emit, ignore
 
 # The Batch API's limits for one file, which must also name one model only.
 _MOST_REQUESTS = 50_000
 _MOST_BYTES = 200 * 10**6
 _OURS = re.compile(r"requests-\d+\.jsonl")
 _T = TypeVar("_T")
+_Ask = Callable[[], Awaitable[bytes]]
 
 _KEEP = "INSERT OR REPLACE INTO answers VALUES (?, ?)"
 
@@ -108,9 +119,7 @@ class Cache:
                     answered += self._database.execute(_KEEP, (key, reply)).rowcount
         return answered, failed
 
-    async def answer(
-        self, body: dict[str, Any], read: Callable[[bytes], _T], ask: Callable[[], Awaitable[bytes]]
-    ) -> _T:
+    async def answer(self, body: dict[str, Any], read: Callable[[bytes], _T], ask: _Ask) -> _T:
         """For a Chat Completions request. `read` raises Unavailable for a useless reply."""
         # A hash says nothing of a request's label or place to whoever answers it.
         key = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()[:32]
@@ -141,3 +150,53 @@ def open_cache(folder: Path, *, batch: bool) -> Iterator[Cache]:
         yield Cache(database, requests if batch else None)
         if batch:
             requests.remove_stale()
+
+
+class OfflineModel(NamedTuple):
+    """A model as offline commands use it: through the cache, if there is one."""
+
+    settings: LlmConfig
+    cache: Cache | None
+    #: None where the cache writes batch files, which need no key.
+    live: ModelClient | None
+
+    async def ask(self, question: Question[_T]) -> _T:
+        structured = self.settings.structured_output
+        body = request_body(self.settings, question.prompt, question.schema if structured else None)
+
+        def checked(answer: Any) -> Any:
+            question.read(answer)
+            return answer
+
+        async def ask_live() -> bytes:
+            assert self.live
+            return reply_body(await self.live.ask(dataclasses.replace(question, read=checked)))
+
+        def read(reply: bytes) -> _T:
+            return read_answer(read_reply(reply), question, structured=structured)
+
+        return await self._answer(body, read, ask_live)
+
+    async def complete(self, request: dict[str, Any], read: Callable[[bytes], _T]) -> _T:
+        """For an agent's whole request. Raises Unavailable, as `read` should for a bad reply."""
+        body = request | {"model": self.settings.model} | self.settings.options
+
+        async def ask_live() -> bytes:
+            assert self.live
+            return await self.live.post(body)
+
+        return await self._answer(body, read, ask_live)
+
+    async def _answer(self, body: dict[str, Any], read: Callable[[bytes], _T], ask: _Ask) -> _T:
+        return await self.cache.answer(body, read, ask) if self.cache else read(await ask())
+
+
+async def open_offline(
+    settings: LlmConfig,
+    role: str,
+    cache: Cache | None,
+    stack: contextlib.AsyncExitStack,
+    emit: Emit = ignore,
+) -> OfflineModel:
+    live = None if cache and cache.requests else await open_model(settings, role, emit, stack)
+    return OfflineModel(settings, cache, live)

@@ -1,21 +1,25 @@
 """Asks a model for a JSON answer, within a deadline and a daily budget, with a fallback."""
 
 import asyncio
+import contextlib
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
 from reviewer_proxy.clients.completion import Completion, Prompt, Provider, Refused
-from reviewer_proxy.config.settings import LlmConfig
+from reviewer_proxy.config.settings import LlmConfig, ReviewerLlmConfig
 from reviewer_proxy.core import strict_json
 from reviewer_proxy.core.errors import BadInput, SetupError, Unavailable
 from reviewer_proxy.store.activity import DAY
 from reviewer_proxy.telemetry.events import Emit, Event, ModelAsked
+
+if TYPE_CHECKING:
+    from reviewer_proxy.clients.openai_provider import OpenAIProvider
 
 _T = TypeVar("_T")
 
@@ -70,6 +74,11 @@ class ModelClient:
                 del self._flights[question.prompt]
                 flight.task.cancel()
 
+    async def post(self, body: dict[str, Any]) -> bytes:
+        """Sends a whole Chat Completions request. Its deadline starts once it has a slot."""
+        async with self._slots:
+            return await self._in_time(cast("OpenAIProvider", self._provider).post(body))
+
     async def aclose(self) -> None:
         await self._provider.close()
 
@@ -84,7 +93,7 @@ class ModelClient:
     async def _ask_once(self, question: Question[_T]) -> _T:
         reply = Completion("")
         try:
-            reply = await self._complete_in_time(question)
+            reply = await self._in_time(self._complete(question))
             answer = read_answer(reply, question, structured=self._structured)
         except Unavailable as error:
             self._report(reply, str(error))
@@ -92,27 +101,38 @@ class ModelClient:
         self._report(reply, "")
         return answer
 
-    async def _complete_in_time(self, question: Question[Any]) -> Completion:
+    async def _in_time(self, work: Awaitable[_T]) -> _T:
         try:
-            async with asyncio.timeout(self._timeout), self._slots:
-                return await self._complete(question)
+            async with asyncio.timeout(self._timeout):
+                return await work
         except TimeoutError:
             raise Unavailable(f"it gave no answer within {self._timeout:g} s") from None
 
     async def _complete(self, question: Question[Any]) -> Completion:
-        if self._structured:
-            try:
-                return await self._provider.complete(question.prompt, question.schema)
-            except Refused as error:
-                if not _ABOUT_FORMAT.search(error.body):
-                    raise
-        reply = await self._provider.complete(question.prompt, None)
-        self._structured = False
-        return reply
+        async with self._slots:
+            if self._structured:
+                try:
+                    return await self._provider.complete(question.prompt, question.schema)
+                except Refused as error:
+                    if not _ABOUT_FORMAT.search(error.body):
+                        raise
+            reply = await self._provider.complete(question.prompt, None)
+            self._structured = False
+            return reply
 
     def _report(self, reply: Completion, failure: str) -> None:
         tokens = (reply.input_tokens, reply.cached_tokens, reply.output_tokens)
         self._emit(ModelAsked(self._role, failure, *(max(0, count) for count in tokens)))
+
+
+async def open_model(
+    settings: LlmConfig, role: str, emit: Emit, stack: contextlib.AsyncExitStack
+) -> ModelClient:
+    fallback = None
+    if isinstance(settings, ReviewerLlmConfig) and settings.fallback:
+        fallback = await open_model(settings.fallback, "fallback", emit, stack)
+    client = ModelClient(settings, role, emit, fallback)
+    return await stack.enter_async_context(contextlib.aclosing(client))
 
 
 def read_answer(reply: Completion, question: Question[_T], *, structured: bool) -> _T:
@@ -144,7 +164,7 @@ def _unwrapped(text: str) -> str:
 
 def _connect(settings: LlmConfig, role: str) -> Provider:
     """Imports only the SDK that is used: each takes a good part of a second."""
-    key = api_key(settings, role)
+    key = _api_key(settings, role)
     if settings.provider == "anthropic":
         from reviewer_proxy.clients.anthropic_provider import AnthropicProvider
 
@@ -154,7 +174,7 @@ def _connect(settings: LlmConfig, role: str) -> Provider:
     return OpenAIProvider(settings, key)
 
 
-def api_key(settings: LlmConfig, role: str) -> str:
+def _api_key(settings: LlmConfig, role: str) -> str:
     variable = settings.key_variable
     if variable is None:
         return "none"  # Given no key at all, the SDK would look for the provider's own.

@@ -9,11 +9,10 @@ from collections.abc import AsyncIterator, Callable, Mapping
 import msgspec
 import structlog
 
-from reviewer_proxy.clients.batch import Cache
-from reviewer_proxy.clients.llm import Budget, Budgeted, LlmClient, ModelClient
-from reviewer_proxy.clients.offline import CachedModel
+from reviewer_proxy.clients.batch import Cache, open_offline
+from reviewer_proxy.clients.llm import Budget, Budgeted, LlmClient, open_model
 from reviewer_proxy.config.load import read_text
-from reviewer_proxy.config.settings import Config, LlmConfig, ReviewConfig, ReviewerLlmConfig
+from reviewer_proxy.config.settings import Config, ReviewConfig
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.errors import needing_extra
 from reviewer_proxy.core.reviewer import Reviewer, Scorer
@@ -83,10 +82,8 @@ async def open_pipelines(
     checks: dict[str, Reviewer] = {check.name: check for check in built_in}
     rules, person = None, None
     if config.rules:
-        from reviewer_proxy.reviewers.rules.check import (
-            AskPerson,
-            RulesCheck,
-        )  # CEL is slow to load.
+        # CEL is slow to load.
+        from reviewer_proxy.reviewers.rules.check import AskPerson, RulesCheck
 
         checks["rules"] = rules = RulesCheck(config)
         person = AskPerson(rules) if any(rule.ask_if for rule in config.rules) else None
@@ -106,9 +103,11 @@ async def open_pipelines(
         for each in config.reviewers:
             own = contextlib.aclosing(CustomReviewer(each))
             checks[each.label] = await stack.enter_async_context(own)
-        client = None
-        if config.reviewer:
-            client = await open_cached(config.reviewer, "reviewer", emit, cache, stack)
+        client: LlmClient | None = None
+        if config.reviewer and cache:
+            client = await open_offline(config.reviewer, "reviewer", cache, stack, emit)
+        elif config.reviewer:
+            client = await open_model(config.reviewer, "reviewer", emit, stack)
         if client and budget:
             client = Budgeted(client, budget, config.limits.reviewer_tokens_per_day)
 
@@ -128,29 +127,6 @@ async def open_pipelines(
         yield PipelineHolder(under, base)
 
 
-async def open_cached(
-    settings: LlmConfig,
-    role: str,
-    emit: Emit,
-    cache: Cache | None,
-    stack: contextlib.AsyncExitStack,
-) -> LlmClient:
-    if cache and cache.requests:
-        return CachedModel(settings, cache, None)
-    live = await open_model(settings, role, emit, stack)
-    return CachedModel(settings, cache, live) if cache else live
-
-
-async def open_model(
-    settings: LlmConfig, role: str, emit: Emit, stack: contextlib.AsyncExitStack
-) -> ModelClient:
-    fallback = None
-    if isinstance(settings, ReviewerLlmConfig) and settings.fallback:
-        fallback = await open_model(settings.fallback, "fallback", emit, stack)
-    client = ModelClient(settings, role, emit, fallback)
-    return await stack.enter_async_context(contextlib.aclosing(client))
-
-
 def _scorers(config: Config, salt: bytes) -> Callable[[Bundle], Scorer | None]:
     settings = config.scorer
     if not settings.enabled:
@@ -163,8 +139,7 @@ def _scorers(config: Config, salt: bytes) -> Callable[[Bundle], Scorer | None]:
 
     def scorer_under(bundle: Bundle) -> Scorer:
         weights = Weights.parse(bundle.files[SCORER], settings.weights)
-        return LocalScorer(
-            weights, open_encoder(settings.encoder or weights.encoder), settings, salt
-        )
+        encoder = open_encoder(settings.encoder or weights.encoder)
+        return LocalScorer(weights, encoder, settings, salt)
 
     return scorer_under

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from reviewer_proxy.clients.backends import open_client
-from reviewer_proxy.clients.llm import Budget
+from reviewer_proxy.clients.llm import Budget, open_model
 from reviewer_proxy.clients.webhook import Webhook
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.engine.judge import Judge
-from reviewer_proxy.engine.pipeline import PipelineHolder, open_model, open_pipelines
+from reviewer_proxy.engine.pipeline import PipelineHolder, open_pipelines
 from reviewer_proxy.prompting.bundle import Bundle
 from reviewer_proxy.prompting.rendering import PromptRenderer
 from reviewer_proxy.store.records import Store

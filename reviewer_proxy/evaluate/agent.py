@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.clients.batch import OfflineModel
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Message
 from reviewer_proxy.core.errors import Unavailable
@@ -65,7 +65,7 @@ def _plain(text: str) -> str:
 class SimulatedAgent:
     """Sees the conversation, its tools and the feedback: never a label."""
 
-    def __init__(self, model: ChatModel, case: Case) -> None:
+    def __init__(self, model: OfflineModel, case: Case) -> None:
         self._model = model
         request: dict[str, Any] = {
             "messages": list(map(_sendable, case.conversation.transcript.messages))

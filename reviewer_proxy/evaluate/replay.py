@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.clients.batch import OfflineModel
 from reviewer_proxy.core.calls import Draft
 from reviewer_proxy.core.metrics import Tally
 from reviewer_proxy.core.reviewer import Context, StrategyName
@@ -65,7 +65,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
     strategy: StrategyName = "progressive"
     #: Whose recorded drafts to take, in this order. With none, all are judged.
     models: Sequence[str] = ()
-    agent: ChatModel | None = None
+    agent: OfflineModel | None = None
     rounds: int = 0
     describe: bool = False
     concurrency: int = 1
@@ -109,7 +109,7 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return await self._turn(case, result, [each.correct for each in drafts], context)
 
     async def _redraft(
-        self, case: Case, first: Labelled, context: Context, agent: ChatModel
+        self, case: Case, first: Labelled, context: Context, agent: OfflineModel
     ) -> Tally | Excluded:
         source = SimulatedAgent(agent, case).after(first.draft, self.rounds, describe=self.describe)
         result = await self.pipeline.strategies.run("progressive", source, context)

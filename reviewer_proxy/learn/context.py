@@ -8,9 +8,9 @@ from typing import TypeVar, get_args
 
 import msgspec
 
+from reviewer_proxy.clients.batch import OfflineModel
 from reviewer_proxy.clients.completion import Prompt
 from reviewer_proxy.clients.llm import LlmClient
-from reviewer_proxy.clients.offline import ChatModel
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError, Unavailable
 from reviewer_proxy.core.learning import Audience, GateAttempt
@@ -32,7 +32,7 @@ class LearnerContext(msgspec.Struct, frozen=True, kw_only=True):
     config: Config
     gate: Gate
     teacher: LlmClient | None
-    agent: ChatModel | None
+    agent: OfflineModel | None
     #: For each lesson, its helpful and harmful counts in live traffic.
     live_credits: Callable[[], dict[str, list[int]]]
     say: Callable[[str], None]

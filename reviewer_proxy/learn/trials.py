@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import msgspec
 
-from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.clients.batch import OfflineModel
 from reviewer_proxy.core.conversation import Step
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import Outcome
@@ -52,7 +52,7 @@ class RedraftTrial(msgspec.Struct, frozen=True):
 
     turns: Sequence[Case]
     run: Runner
-    agent: ChatModel | None
+    agent: OfflineModel | None
     measure: str = "wrong drafts"
 
     def obstacle(self) -> str:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from reviewer_proxy.clients.anthropic_provider import AnthropicProvider
-from reviewer_proxy.clients.offline import ChatModel
+from reviewer_proxy.clients.batch import open_offline
 from reviewer_proxy.clients.openai_provider import OpenAIProvider
 from reviewer_proxy.config.settings import AgentConfig, LlmConfig
 from tests.client import call
@@ -41,8 +41,8 @@ async def test_a_base_url_gets_none_of_it(start, model, second_model, provider):
 
 
 async def test_nor_does_the_agents_stand_in(model):
-    agent = ChatModel(AgentConfig(model="m", base_url=model.url), "agent", None)
-    async with contextlib.aclosing(agent):
+    async with contextlib.AsyncExitStack() as stack:
+        agent = await open_offline(AgentConfig(model="m", base_url=model.url), "agent", None, stack)
         await agent.complete({"messages": []}, bytes)
     assert "private" not in str(list(model.received[0].headers.values()))
 
