@@ -96,14 +96,14 @@ class McpClient:
         self._fresh_until = started + min(max(life, _SHORTEST_LIFE), _LONGEST_LIFE)
 
 
-class Inspector:
-    """Reads the server's response to a request, and adds a call's receipt to it."""
+class McpResultReader:
+    """Reads a server's response over either transport, and adds a call's receipt to it."""
 
     def __init__(self, check: ResultCheck | None = None, limit: int = 0) -> None:
         self._check = check
         self.hold_bytes = limit if check and check.shows_receipts else 0
         is_wanted = check and (check.is_remembered or check.checks_body)
-        self._keep_bytes = limit if is_wanted else min(limit, SHORT_RESULT)
+        self._keep_bytes = limit if is_wanted else min(limit, SHORT_RESULT) if check else 0
 
     def outcome(self, response: mcp.Json) -> Outcome:
         return mcp.outcome_of(response, self._keep_bytes)

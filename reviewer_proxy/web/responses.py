@@ -16,6 +16,7 @@ from reviewer_proxy.core.verdict import Verdict
 from reviewer_proxy.prompting.feedback import unavailable
 
 _STATUS = {"revise": 422, "deny": 403, "unavailable": 503}
+_ERROR_STATUS = {TooLarge: 413, BadInput: 400, NotFound: 404, Conflict: 409, Unavailable: 503}
 _TITLES = {
     "revise": "The call needs revising and did not run",
     "deny": "The call was denied and did not run",
@@ -45,6 +46,10 @@ def problem(
     return json_response(fields, status, headers, "application/problem+json")
 
 
+def status_of(error: Exception) -> int:
+    return next(status for kind, status in _ERROR_STATUS.items() if isinstance(error, kind))
+
+
 def answer(review: Review) -> dict[str, Any]:
     """What the agent is told. In shadow mode that is always the same."""
     return _fields(review.told) | {"id": review.id, "choice": review.released}
@@ -58,10 +63,8 @@ def rejection(review: Review) -> web.Response:
 async def map_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except BadInput as error:
-        return problem(413 if isinstance(error, TooLarge) else 400, str(error))
-    except (NotFound, Conflict) as error:
-        return problem(404 if isinstance(error, NotFound) else 409, str(error))
+    except (BadInput, NotFound, Conflict) as error:
+        return problem(status_of(error), str(error))
     except Unavailable as error:
         return _refusal(_fields(unavailable("store", str(error))), {})
     except web.HTTPError as error:

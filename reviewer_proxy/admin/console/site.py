@@ -13,6 +13,7 @@ from reviewer_proxy.admin.auth import SIGNED_IN_SECONDS, AdminAuth
 from reviewer_proxy.admin.console import annotation, views
 from reviewer_proxy.admin.console.page import ROOT, Page, read_form, redirect, render
 from reviewer_proxy.core.errors import BadInput, Conflict, NotFound, Unavailable
+from reviewer_proxy.web.responses import status_of
 
 View = Callable[[Page], Awaitable[web.Response]]
 
@@ -46,7 +47,6 @@ _VIEWS: dict[str, View] = {
     "POST /memories/{id}/retire": views.retire,
     "GET /wiki": views.wiki,
 }
-_STATUSES = {BadInput: 400, NotFound: 404, Conflict: 409, Unavailable: 503}
 _SIGN_IN = f"{ROOT}/sign-in"
 
 
@@ -124,7 +124,8 @@ class Console(msgspec.Struct, frozen=True):
 
 
 def _status(error: Exception) -> int:
-    return next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    """To the console, a form that is too large is just a bad one."""
+    return 400 if isinstance(error, BadInput) else status_of(error)
 
 
 def _ticket(request: web.Request) -> str:

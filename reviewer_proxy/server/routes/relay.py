@@ -10,18 +10,12 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from reviewer_proxy.clients.backends import (
-    RECEIPT_HEADER,
-    REVIEW_ID_HEADER,
-    Backend,
-    BackendError,
-    end_to_end,
-)
-from reviewer_proxy.clients.results import ResultCopy
+from reviewer_proxy.clients.backends import REVIEW_ID_HEADER, Backend, BackendError, end_to_end
 from reviewer_proxy.core.outcome import Outcome
 from reviewer_proxy.engine.results import Release
 from reviewer_proxy.protocols.http.calls import HttpRequest
 from reviewer_proxy.receipts.check import ResultCheck
+from reviewer_proxy.server.routes.http_watcher import HttpWatcher, add_receipt
 from reviewer_proxy.web.responses import problem
 
 _LAST_BYTES_SECONDS = 0.05
@@ -62,7 +56,7 @@ class Relay:
         request: web.Request,
         outgoing: HttpRequest,
         backend: Backend,
-        watching: Watching = lambda response, _: ResultCopy(response),
+        watching: Watching = HttpWatcher,
     ) -> None:
         self._request = request
         self._outgoing = outgoing
@@ -136,11 +130,6 @@ class Relay:
             watcher.discard()
             if transport := self._request.transport:
                 transport.close()
-
-
-def add_receipt(headers: CIMultiDict[str], receipt: str) -> None:
-    printable = " ".join(receipt.split()).encode("ascii", "backslashreplace").decode()
-    headers[RECEIPT_HEADER] = "".join(filter(str.isprintable, printable))[:2000]
 
 
 async def _start_of(upstream: aiohttp.ClientResponse, hold_bytes: int) -> bytes:

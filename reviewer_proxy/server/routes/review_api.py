@@ -9,7 +9,6 @@ from aiohttp import web
 
 from reviewer_proxy.api.base import CallResult
 from reviewer_proxy.clients.backends import REVIEW_ID_HEADER, SESSION_HEADER, Backend, BackendError
-from reviewer_proxy.clients.results import ResultCopy
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.errors import BadInput
 from reviewer_proxy.core.outcome import NOT_SENT, Outcome
@@ -17,6 +16,7 @@ from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.results import Release
 from reviewer_proxy.protocols.http.calls import HttpRequest, prepare
 from reviewer_proxy.protocols.review_api import ConversationBody, ReviewBody
+from reviewer_proxy.server.routes.http_watcher import HttpWatcher
 from reviewer_proxy.web.requests import (
     find_backend,
     read_json,
@@ -125,13 +125,13 @@ async def _run(
 
 async def _fetch(backend: Backend, request: HttpRequest, review_id: str, limit: int) -> Outcome:
     async with await backend.send(request, review_id) as response:
-        copy = ResultCopy(response, limit)
+        watcher = HttpWatcher(response, limit=limit)
         try:
             async for piece in response.content.iter_any():
-                copy.add(piece)
+                watcher.add(piece)
                 if response.content.total_bytes > limit:
-                    copy.discard()
+                    watcher.discard()
                     break
         except aiohttp.ClientError as error:
             raise backend.broke_off(error) from None
-        return copy.outcome()
+        return watcher.outcome()

@@ -22,7 +22,7 @@ from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.engine.engine import Engine
-from reviewer_proxy.engine.mcp import Inspector, McpCall, McpClient, run_call
+from reviewer_proxy.engine.mcp import McpCall, McpClient, McpResultReader, run_call
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.protocols import mcp, sse
 from reviewer_proxy.protocols.http.calls import HttpRequest
@@ -37,26 +37,26 @@ _SESSIONS = (mcp.SESSION_HEADER, SESSION_HEADER)
 _IDENTITY = (*_SESSIONS, USER_HEADER, "Authorization", "X-Api-Key", "Cookie")
 
 
-class McpAnswer:
+class McpWatcher:
     def __init__(
         self,
         response: aiohttp.ClientResponse,
         request_id: mcp.RequestId | None,
-        inspector: Inspector,
+        reader: McpResultReader,
         on_list_changed: Callable[[], None],
     ) -> None:
         self._status = response.status
         streams = "event-stream" in response.headers.get("Content-Type", "")
         self._events = sse.Splitter() if streams else None
         self._request_id = request_id
-        self._inspector = inspector
+        self._reader = reader
         self._on_list_changed = on_list_changed
         self._body = bytearray()
         self._found: mcp.Json = {}
         self._outcome: Outcome | None = None
-        self.hold_bytes = 0 if streams else inspector.hold_bytes
+        self.hold_bytes = 0 if streams else reader.hold_bytes
         #: Of a stream: the start of an event, kept back until it is whole or proves too large.
-        self._held = bytearray() if streams and inspector.hold_bytes else None
+        self._held = bytearray() if streams and reader.hold_bytes else None
 
     @property
     def is_complete(self) -> bool:
@@ -77,7 +77,7 @@ class McpAnswer:
         if self._events:
             headers.popall("Content-Length", None)
         elif whole and self.response():
-            self._outcome, whole = self._inspector.answer(whole, self._found)
+            self._outcome, whole = self._reader.answer(whole, self._found)
         return whole
 
     def discard(self) -> None:
@@ -92,7 +92,7 @@ class McpAnswer:
         found, is_turned_away = self.response(), 400 <= self._status < 500
         if not found:
             return NOT_SENT if is_turned_away else UNKNOWN
-        outcome = self._outcome or self._inspector.outcome(found)
+        outcome = self._outcome or self._reader.outcome(found)
         return outcome.given("none") if is_turned_away and "error" in found else outcome
 
     def _add_events(self, splitter: sse.Splitter, piece: bytes) -> bytes:
@@ -104,7 +104,7 @@ class McpAnswer:
             return piece
         self._held += piece
         del self._held[: sum(map(len, events))]
-        is_done = self._found or len(self._held) > self._inspector.hold_bytes
+        is_done = self._found or len(self._held) > self._reader.hold_bytes
         return b"".join(taken) + (self.rest() if is_done else b"")
 
     def _take(self, event: bytes) -> bytes:
@@ -122,7 +122,7 @@ class McpAnswer:
         self._found = body
         if self._held is None:
             return event
-        self._outcome, amended = self._inspector.answer(data, body)
+        self._outcome, amended = self._reader.answer(data, body)
         return event if amended is data else sse.with_data(event, amended)
 
 
@@ -189,9 +189,9 @@ class Remote:
     ) -> Relay:
         awaited = message.id if message and message.call else None
 
-        def watcher(response: aiohttp.ClientResponse, check: ResultCheck | None) -> McpAnswer:
-            inspector = Inspector(check, self._keep_bytes) if check else Inspector()
-            return McpAnswer(response, awaited, inspector, client.forget_tools)
+        def watcher(response: aiohttp.ClientResponse, check: ResultCheck | None) -> McpWatcher:
+            reader = McpResultReader(check, self._keep_bytes)
+            return McpWatcher(response, awaited, reader, client.forget_tools)
 
         return Relay(request, _outgoing(request, message), self._backend, watcher)
 
@@ -207,7 +207,7 @@ class Remote:
         try:
             outgoing = msgspec.structs.replace(outgoing, headers=headers)
             async with await self._backend.send(outgoing, "") as response:
-                answer = McpAnswer(response, own.id, Inspector(), lambda: None)
+                answer = McpWatcher(response, own.id, McpResultReader(), lambda: None)
                 async for piece in response.content.iter_any():
                     answer.add(piece)
                     if answer.is_complete:

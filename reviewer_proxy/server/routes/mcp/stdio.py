@@ -9,7 +9,7 @@ from reviewer_proxy.config.settings import McpConfig
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.outcome import NOT_SENT, UNKNOWN, Outcome
 from reviewer_proxy.engine.engine import Engine
-from reviewer_proxy.engine.mcp import Inspector, McpCall, McpClient, run_call
+from reviewer_proxy.engine.mcp import McpCall, McpClient, McpResultReader, run_call
 from reviewer_proxy.engine.results import Release
 from reviewer_proxy.engine.sessions import Session
 from reviewer_proxy.protocols import mcp
@@ -58,8 +58,8 @@ class StdioLink:
             except ServerDown as down:
                 answer = mcp.error(message.id, mcp.INTERNAL_ERROR, str(down))
                 return UNKNOWN if down.ran else NOT_SENT
-            inspector = Inspector(release.check, self._keep_bytes) if release else Inspector()
-            outcome, answer = inspector.answer(answer, body)
+            reader = McpResultReader(release.check if release else None, self._keep_bytes)
+            outcome, answer = reader.answer(answer, body)
             return outcome
 
         if message.call is None:

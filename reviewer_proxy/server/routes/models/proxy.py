@@ -10,7 +10,7 @@ from aiohttp import web
 
 from reviewer_proxy.clients.backends import Backend
 from reviewer_proxy.config.settings import ModelProxyConfig
-from reviewer_proxy.core.errors import BadInput, TooLarge, Unavailable
+from reviewer_proxy.core.errors import BadInput, Unavailable
 from reviewer_proxy.core.record import new_id
 from reviewer_proxy.engine.generate import Blocked, Generator, ModelRequest, Settled
 from reviewer_proxy.prompting.feedback import unavailable
@@ -24,6 +24,7 @@ from reviewer_proxy.server.routes.models.history import ResponseHistoryCache, wi
 from reviewer_proxy.server.routes.models.provider import ProviderClient
 from reviewer_proxy.server.routes.relay import Relay
 from reviewer_proxy.web.requests import read_session, read_target, read_user
+from reviewer_proxy.web.responses import status_of
 
 
 class _Generated(NamedTuple):
@@ -62,7 +63,7 @@ class ModelProxy:
                 return await self._generate(request, upstream, outgoing, exchange)
             return await Relay(request, without_our_ids(outgoing), upstream).respond()
         except BadInput as error:
-            status = 413 if isinstance(error, TooLarge) else 400
+            status = status_of(error)
             # A shape that the SDKs of all three APIs can read.
             refusal = {"type": "error"} | Exchange.error(status, "refused", str(error))
             return web.json_response(refusal, status=status)
