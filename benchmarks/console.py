@@ -20,7 +20,7 @@ import orjson
 import uvloop
 
 from benchmarks import processes
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.outcome import Outcome
 from reviewer_proxy.core.record import Label, Result, Review, first_id_at

@@ -17,8 +17,7 @@ import uvloop
 from aiohttp import web
 
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.serving import LogConfig, ServerConfig, StoreConfig
-from reviewer_proxy.config.settings import BackendConfig
+from reviewer_proxy.config.settings import BackendConfig, LogConfig, ServerConfig, StoreConfig
 from reviewer_proxy.server.app import running
 from reviewer_proxy.server.listener import listen
 from reviewer_proxy.telemetry.logs import configure_logs

@@ -18,7 +18,7 @@ from aiohttp import web
 from benchmarks import floor, processes, workloads
 from benchmarks.learning import prose
 from benchmarks.speed import SETTINGS, SIZES, Interface, cpu_per_request
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.learning import SHIPPED, GateAttempt, Learned
 from reviewer_proxy.prompting.memories import Memory, as_json
 from reviewer_proxy.store.bundles import BundleRepository, version_of

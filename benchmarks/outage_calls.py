@@ -12,7 +12,7 @@ import orjson
 import sqlalchemy as sa
 
 from benchmarks.stand_ins import FORBIDDEN
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.reading import records_named

@@ -8,7 +8,7 @@ import structlog
 from hypothesis import settings
 
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.server.app import running
 from tests.client import Proxy
 from tests.postgres import Postgres, find_programs

@@ -10,8 +10,7 @@ from aiohttp import web
 
 from reviewer_proxy.admin.operations import GUEST, Operator, unauthorised
 from reviewer_proxy.admin.service import AdminService
-from reviewer_proxy.config.serving import DEFAULT_TENANT, KeyConfig
-from reviewer_proxy.config.settings import Config
+from reviewer_proxy.config.settings import DEFAULT_TENANT, Config, KeyConfig
 from reviewer_proxy.core.errors import BadInput, Unavailable
 from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.store import sign_ins

@@ -16,7 +16,7 @@ from typing import (
 
 from aiohttp import web
 
-from reviewer_proxy.config.serving import Role
+from reviewer_proxy.config.settings import Role
 
 #: `decide` is for whatever can let a call through, or make the proxy forget one.
 Power = Literal["annotate", "inspect", "decide", "scrape"]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from reviewer_proxy.cli.common import config_option, load, opened_store, whoami
+from reviewer_proxy.cli.common import FOLDER, config_option, load, opened_store, whoami
 from reviewer_proxy.core.errors import SetupError
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ def retire(memory: str, config: Path | None) -> None:
 
 @bundles.command()
 @click.argument("version")
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", type=FOLDER)
 @config_option
 def export(version: str, folder: Path, config: Path | None) -> None:
     """Write a bundle, and the wiki beside it, as readable files."""

@@ -14,19 +14,17 @@ from reviewer_proxy.core.errors import SetupError
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
+    from reviewer_proxy.clients.batch import Cache
     from reviewer_proxy.config.settings import Config
 
 _T = TypeVar("_T")
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-config_file_option = click.option("--config", type=FILE, help="The TOML config file.")
-if TYPE_CHECKING:
-    from reviewer_proxy.clients.batch import Cache
-
 WAITING_FOR_ANSWERS = 3
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+config_file_option = click.option("--config", type=FILE, help="The TOML config file.")
 
 
 def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
@@ -42,7 +40,7 @@ def config_option(command: Callable[..., _T]) -> Callable[..., _T]:
 
 def load(path: Path | None, *, quiet: bool = False) -> "Config":
     from reviewer_proxy.config.load import load_config
-    from reviewer_proxy.config.serving import LogConfig
+    from reviewer_proxy.config.settings import LogConfig
     from reviewer_proxy.reviewers import skip_cels_command_line
     from reviewer_proxy.telemetry.logs import configure_logs
 
@@ -88,13 +86,28 @@ def run(work: Coroutine[Any, Any, _T]) -> _T:
     return uvloop.run(work)
 
 
+@contextlib.contextmanager
+def progress(doing: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, which vanishes when the work is done."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda: bar.advance(task)
+
+
 def with_cache(command: Callable[..., None]) -> Callable[..., None]:
     """Gives the command a `cache`. While that `is_waiting`, it should report no metrics."""
 
-    @click.option("--cache", type=_FOLDER, help="Keep the models' answers here, and reuse them.")
+    @click.option("--cache", type=FOLDER, help="Keep the models' answers here, and reuse them.")
     @click.option(
         "--batch",
-        type=_FOLDER,
+        type=FOLDER,
         help="As --cache, but ask no model: write the unanswered requests as OpenAI Batch files.",
     )
     @click.option(

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from reviewer_proxy.cli.common import opened_store, whoami
-from reviewer_proxy.cli.progress import progress
+from reviewer_proxy.cli.common import opened_store, progress, whoami
 from reviewer_proxy.clients.backends import load_toolsets
 from reviewer_proxy.clients.batch import Cache, open_cache, open_offline
 from reviewer_proxy.config.settings import Config

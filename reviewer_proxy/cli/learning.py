@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reviewer_proxy.cli.common import FILE, config_option, load, run, with_cache
+from reviewer_proxy.core.errors import needing_extra
 
 if TYPE_CHECKING:
     from reviewer_proxy.clients.batch import Cache
@@ -64,7 +65,7 @@ def skills(files: tuple[Path, ...], config: Path | None, cache: "Cache | None") 
 @config_option
 def contracts(files: tuple[Path, ...], config: Path | None) -> None:
     """Mine contracts from clean results, and recoveries from failures."""
-    from reviewer_proxy.learn.proposers import learn_contracts
+    from reviewer_proxy.learn.contracts import learn_contracts
 
     _work(learn_contracts, load(config).without_models(), files, None)
 
@@ -74,9 +75,10 @@ def contracts(files: tuple[Path, ...], config: Path | None) -> None:
 @config_option
 def scorer(files: tuple[Path, ...], config: Path | None) -> None:
     """Retrain the scorer on labels and on the reviewer model's verdicts."""
-    from reviewer_proxy.learn.proposers import learn_scorer
-
     settings = load(config).without_models()
+    with needing_extra("scorer"):
+        from reviewer_proxy.learn.scorer import learn_scorer
+
     enabled = settings.scorer.model_copy(update={"enabled": True})
     _work(learn_scorer, settings.model_copy(update={"scorer": enabled}), files, None)
 

@@ -92,7 +92,7 @@ def demo(config: Path | None, serve: bool) -> None:
 @click.argument("command", nargs=-1, required=True)
 def mcp(config: Path | None, name: str, command: tuple[str, ...]) -> None:
     """Wrap the stdio MCP server that COMMAND starts, and review its calls."""
-    from reviewer_proxy.config.serving import StoreConfig
+    from reviewer_proxy.config.settings import StoreConfig
     from reviewer_proxy.server.wrapper import wrap_mcp_server
 
     settings = load(config)

@@ -8,14 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from reviewer_proxy.cli.common import FILE, NEW_FILE, config_option, load, opened_store, run, whoami
+from reviewer_proxy.cli.common import (
+    FILE,
+    FOLDER,
+    NEW_FILE,
+    config_option,
+    load,
+    opened_store,
+    progress,
+    run,
+    whoami,
+)
 from reviewer_proxy.core.errors import SetupError
 
-_SPLITS = ("learn", "gate", "test")
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
     from reviewer_proxy.config.settings import Config
+
+_SPLITS = ("learn", "gate", "test")
 
 
 @click.command()
@@ -62,7 +73,7 @@ def console(config: Path | None) -> None:
 @click.option("--split", type=click.Choice(_SPLITS), help="Only this split.")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Write DATASET-SPLIT.jsonl files to this folder, and not to standard output.",
 )
 @config_option
@@ -102,7 +113,7 @@ def export(dataset: Any, split: str | None, out: Path | None, config: Path | Non
 @config_option
 def backup(file: Path, config: Path | None) -> None:
     """Copy the store into a new SQLite FILE. Proxies can keep running."""
-    from reviewer_proxy.config.serving import StoreConfig
+    from reviewer_proxy.config.settings import StoreConfig
     from reviewer_proxy.store.backup import copy_store
 
     settings, unfinished = load(config), Path(f"{file}.partial")
@@ -123,7 +134,7 @@ def backup(file: Path, config: Path | None) -> None:
 @config_option
 def restore(file: Path, config: Path | None) -> None:
     """Copy a backup into the config's store, which must be empty."""
-    from reviewer_proxy.config.serving import StoreConfig
+    from reviewer_proxy.config.settings import StoreConfig
     from reviewer_proxy.store.backup import copy_store
 
     settings = load(config)
@@ -167,7 +178,6 @@ def _import_file(engine: "Engine", path: Path, config: "Config") -> bool:
     """Returns whether all of it could be used."""
     import msgspec
 
-    from reviewer_proxy.cli.progress import progress
     from reviewer_proxy.evaluate.datasets import parse_trace
     from reviewer_proxy.evaluate.importers.files import read_file
     from reviewer_proxy.reviewers.tool_policy import overrides_of

@@ -15,8 +15,13 @@ from rich.padding import Padding
 from rich.text import Text
 
 from reviewer_proxy.config.load import load_config
-from reviewer_proxy.config.serving import ServerConfig, StoreConfig
-from reviewer_proxy.config.settings import BackendConfig, Config, ReviewerLlmConfig
+from reviewer_proxy.config.settings import (
+    BackendConfig,
+    Config,
+    ReviewerLlmConfig,
+    ServerConfig,
+    StoreConfig,
+)
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.demo.script import HELD, PLAIN, SCENES, Agent, Move, Shop
 from reviewer_proxy.server.app import Sockets, running

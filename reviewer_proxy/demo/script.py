@@ -97,11 +97,8 @@ class Agent(NamedTuple):
         if move.amount is None:
             method, path, body = "GET", f"/orders/{quote(move.order_id)}", None
         else:
-            method, path, body = (
-                "POST",
-                "/refund",
-                {"order_id": move.order_id, "amount": move.amount},
-            )
+            method, path = "POST", "/refund"
+            body = {"order_id": move.order_id, "amount": move.amount}
         url = f"{self.proxy.agents}/tools/shop{path}"
         headers = {SESSION_HEADER: self.session, USER_HEADER: f"customer-{self.customer}"}
         async with self.client.request(method, url, json=body, headers=headers) as response:

@@ -12,7 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from reviewer_proxy.clients.webhook import Webhook
-from reviewer_proxy.config.serving import PeopleConfig
+from reviewer_proxy.config.settings import PeopleConfig
 from reviewer_proxy.core.approvals import ApprovalRequest
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.calls import Draft

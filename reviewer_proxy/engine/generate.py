@@ -98,9 +98,8 @@ class Generator(msgspec.Struct, frozen=True):
         with contextlib.suppress(BrokenReply), reading:
             if asked.settings.lessons and enforced:
                 self.briefings.add_to(exchange, asked.user or (session.user if session else None))
-            if receipts := self.history_receipts.annotate(
-                upstream, exchange, session, rewrite=rewrite
-            ):
+            receipts = self.history_receipts.annotate(upstream, exchange, session, rewrite=rewrite)
+            if receipts:
                 return asked._replace(receipts=receipts)
         return asked
 

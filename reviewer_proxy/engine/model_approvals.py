@@ -118,9 +118,8 @@ async def _stored_transcript(approval: ModelApproval, store: Store) -> Transcrip
 def _key(call: Call, namespace: str) -> str:
     """The tool and its exact arguments, however they travel."""
     where = {"method": "", "namespace": namespace, "variant": ""}
-    return msgspec.structs.replace(
-        call, arguments=_plain(call.arguments), **where
-    ).fingerprint.hex()
+    plain = msgspec.structs.replace(call, arguments=_plain(call.arguments), **where)
+    return plain.fingerprint.hex()
 
 
 def _plain(value: Any) -> Any:
@@ -129,6 +128,5 @@ def _plain(value: Any) -> Any:
         return {name: _plain(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(_plain, value))
-    return (
-        int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
-    )
+    is_whole = type(value) is float and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value

@@ -131,9 +131,8 @@ class Replayer(msgspec.Struct, frozen=True, kw_only=True):
         return Tally(correct[0], rejected, choice is not None, released, group=case.group)
 
     async def _holds(self, draft: Draft, verdict: Verdict, context: Context) -> bool:
-        return verdict.approves and bool(
-            await self.pipeline.chain.question(draft, verdict, context)
-        )
+        chain = self.pipeline.chain
+        return verdict.approves and bool(await chain.question(draft, verdict, context))
 
 
 async def for_each(

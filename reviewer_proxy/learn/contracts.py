@@ -1,4 +1,4 @@
-"""Mines each tool's contract from its clean results, and its recoveries from its failures."""
+"""`learn contracts`: mines contracts from clean results, and recoveries from failures."""
 
 import zlib
 from collections import Counter, defaultdict
@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from reviewer_proxy.core.conversation import Step
-from reviewer_proxy.core.outcome import sounds_wrong
+from reviewer_proxy.core.learning import Learned
 from reviewer_proxy.evaluate.cases import Trace
+from reviewer_proxy.learn.context import LearnerContext
 from reviewer_proxy.learn.shapes import Seen, result_schema
+from reviewer_proxy.learn.trials import is_clean
+from reviewer_proxy.prompting.bundle import CONTRACTS
+from reviewer_proxy.prompting.memories import as_json
 from reviewer_proxy.receipts.contracts import (
     ANY_FAILURE,
     Echo,
@@ -17,6 +21,7 @@ from reviewer_proxy.receipts.contracts import (
     by_path,
     echoes,
     failure_kind,
+    parse_mined,
 )
 
 #: Of each tool's results: how many are kept to learn from, and how much text.
@@ -59,13 +64,33 @@ class _Results:
         ]
 
 
+async def learn_contracts(ctx: LearnerContext) -> None:
+    users: dict[str, set[str]] = defaultdict(set)
+
+    def noted(trace: Trace) -> Trace:
+        for step in trace.steps:
+            users[_key_of(trace, step)].add(trace.owner)
+        return trace
+
+    if not (mined := mine(map(noted, ctx.traces()))):
+        return ctx.say("contracts: too few traces; a tool needs results from four users.")
+    ctx.say(f"Mined contracts for {', '.join(mined)}.")
+    kept = parse_mined(ctx.current.bundle.files.get(CONTRACTS, "{}"), CONTRACTS)
+    owners = {owner for tool in mined for owner in users[tool]}
+    if learned := ctx.current.bundle.learned.get(CONTRACTS):
+        owners |= ctx.gate.repository.owners(learned)
+    changes = {CONTRACTS: Learned(as_json(kept | mined), owners)}
+    await ctx.propose("contracts", changes, ctx.trial_of_contracts())
+    return None
+
+
 def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
     results: dict[str, _Results] = defaultdict(_Results)
     #: By tool and kind of failure: the groups in which each other tool led to a recovery.
     recovered: dict[str, dict[str, dict[str, set[str]]]] = defaultdict(lambda: defaultdict(dict))
     for trace in traces:
         for number, step in enumerate(trace.steps):
-            tool = key_of(trace, step)
+            tool = _key_of(trace, step)
             if is_clean(step):
                 results[tool].add(step, trace.owner)
             elif step.outcome.is_refusal or step.outcome.receipt:
@@ -82,17 +107,8 @@ def mine(traces: Iterable[Trace]) -> dict[str, Mined]:
     return {tool: each for tool, each in mined.items() if each != Mined()}
 
 
-def key_of(trace: Trace, step: Step) -> str:
+def _key_of(trace: Trace, step: Step) -> str:
     return f"{trace.backend}/{step.call.name}" if trace.backend else step.call.name
-
-
-def is_clean(step: Step) -> bool:
-    """One that only broke a mined contract counts, or a backend's change could never be learned."""
-    outcome = step.outcome
-    if outcome.state != "ok" or outcome.text is None or (outcome.status or 200) >= 300:
-        return False
-    is_faulted = outcome.receipt and outcome.receipt.cause != "mined"
-    return not is_faulted and not sounds_wrong(outcome.text)
 
 
 def _recovering_tools(trace: Trace, failed: int) -> Iterator[str]:

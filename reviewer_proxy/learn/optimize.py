@@ -210,11 +210,8 @@ class _Search:
             answer = await ctx.ask(prompt, Guidance)
         except SetupError as error:
             self.failure, answer = error, None
-        text = (
-            PrivacyFilter(runs, f"{policy}\n{candidate[name]}").scrub(answer.guidance)
-            if answer
-            else ""
-        )
+        public = f"{policy}\n{candidate[name]}"
+        text = PrivacyFilter(runs, public).scrub(answer.guidance) if answer else ""
         if not 0 < len(text) <= _LONGEST_GUIDANCE:
             return candidate
         self.owners |= {run.owner for run in runs}

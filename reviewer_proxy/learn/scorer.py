@@ -1,4 +1,4 @@
-"""Trains the scorer on labelled drafts, starting from the active weights."""
+"""`learn scorer`: trains the scorer on labelled drafts, starting from the active weights."""
 
 import random
 import zlib
@@ -10,8 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
+from reviewer_proxy.core.learning import Learned
 from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.evaluate.cases import Case, Labelled
+from reviewer_proxy.evaluate.corpus import Best, shuffled
+from reviewer_proxy.learn.context import LearnerContext
+from reviewer_proxy.prompting.bundle import SCORER
 from reviewer_proxy.reviewers.scorer.agreement import agreement_features
 from reviewer_proxy.reviewers.scorer.encoder import Encoder
 from reviewer_proxy.reviewers.scorer.parts import DraftPart, Inspection
@@ -43,6 +47,8 @@ _LOWEST_LIMIT = 0.8
 _MANY_TOOLS, _OFTEN = 100, 10
 _REGULARISATION = 12.0
 _CHOICES_PER_CASE = 6
+# These cost no request, so the gate can afford many more than for a model.
+_SCORER_TURNS, _MOST_SAMPLES = 2000, 20_000
 
 
 class Design:
@@ -136,6 +142,36 @@ class _Row(NamedTuple):
     parts: Parts
     #: How many recorded drafts it stands for.
     twins: int = 1
+
+
+async def learn_scorer(ctx: LearnerContext) -> None:
+    """The learning's config must have the scorer on, and no reviewer model."""
+    current = Weights.parse(ctx.current.bundle.files[SCORER], SCORER)
+    encode = Encoder(ctx.config.scorer.encoder or current.encoder)
+    drawn = Best[Case](_MOST_SAMPLES)
+    for case in (case for trace in ctx.traces() for case in trace.cases):
+        drawn.offer(case.id, (shuffled(case.id),), case)
+    found = await ctx.each(
+        drawn.items(), lambda case: sample_of(case, ctx.current, encode), "Reading drafts"
+    )
+    samples = list(filter(None, found))
+    weights, validations = train(samples, current)
+    if not validations:
+        usable = sum(bool(parts) for sample in samples for parts in sample.parts)
+        return ctx.say(
+            f"scorer: too few labels. It takes {FEWEST_DRAFTS} drafts from five groups, each with "
+            f"its conversation and its tools' descriptions, and there are {usable} to learn from."
+        )
+    for each in validations:
+        ctx.say(
+            f"{each.stage} turns, cross-validated: above risk {each.max_risk:g} it catches "
+            f"{each.caught} of {each.wrong} wrong drafts that the checks pass, and blocks "
+            f"{each.blocked} of {each.right} right ones."
+        )
+    owners = {each.case.user or each.case.session or each.case.group for each in samples}
+    changes = {SCORER: Learned(weights.as_text() + "\n", owners)}
+    await ctx.propose("scorer", changes, ctx.trial_of_scorer(_SCORER_TURNS))
+    return None
 
 
 async def sample_of(case: Case, pipeline: Pipeline, encode: Encoder) -> Sample | None:

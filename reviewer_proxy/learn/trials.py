@@ -7,14 +7,13 @@ import msgspec
 from reviewer_proxy.clients.batch import OfflineModel
 from reviewer_proxy.core.conversation import Step
 from reviewer_proxy.core.errors import Unavailable
-from reviewer_proxy.core.outcome import Outcome
+from reviewer_proxy.core.outcome import Outcome, sounds_wrong
 from reviewer_proxy.core.toolset import NO_TOOLSET
 from reviewer_proxy.engine.generate import briefing
 from reviewer_proxy.engine.pipeline import Pipeline
 from reviewer_proxy.evaluate.agent import SimulatedAgent, is_accepted
 from reviewer_proxy.evaluate.cases import Case, Trace
 from reviewer_proxy.evaluate.corpus import Best, shuffled
-from reviewer_proxy.learn.contracts import is_clean
 from reviewer_proxy.learn.gate import TurnResult, too_few
 
 RunTurn = Callable[[Case], Awaitable[TurnResult]]
@@ -108,6 +107,15 @@ class ReceiptTrial:
                 receipt = pipeline.monitor.receipt(backend, step.call, outcome, (NO_TOOLSET,) * 2)
                 results.append(TurnResult(group, (receipt is None) == is_whole, exposed=is_whole))
         return results
+
+
+def is_clean(step: Step) -> bool:
+    """One that only broke a mined contract counts, or a backend's change could never be learned."""
+    outcome = step.outcome
+    if outcome.state != "ok" or outcome.text is None or (outcome.status or 200) >= 300:
+        return False
+    is_faulted = outcome.receipt and outcome.receipt.cause != "mined"
+    return not is_faulted and not sounds_wrong(outcome.text)
 
 
 def _shortage(turns: Sequence[Case]) -> str:

@@ -16,8 +16,7 @@ from reviewer_proxy.admin.api import AdminApi
 from reviewer_proxy.admin.auth import AdminAuth
 from reviewer_proxy.admin.console.site import Console
 from reviewer_proxy.clients.backends import load_upstreams, open_client
-from reviewer_proxy.config.serving import ServerConfig
-from reviewer_proxy.config.settings import Config
+from reviewer_proxy.config.settings import Config, ServerConfig
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.server.auth import AgentAuth

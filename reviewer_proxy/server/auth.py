@@ -9,8 +9,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter
 
 from reviewer_proxy.clients.backends import USER_HEADER
-from reviewer_proxy.config.serving import KeyConfig
-from reviewer_proxy.config.settings import Config
+from reviewer_proxy.config.settings import Config, KeyConfig
 from reviewer_proxy.server.routes import hooks
 from reviewer_proxy.telemetry import tracing
 from reviewer_proxy.web import browsers

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 import sqlalchemy as sa
 from aiohttp import web
 
-from reviewer_proxy.config.serving import ServerConfig
+from reviewer_proxy.config.settings import ServerConfig
 from reviewer_proxy.core.errors import SetupError, Unavailable
 from reviewer_proxy.store.records import Store
 from reviewer_proxy.web.responses import json_response, map_errors, problem

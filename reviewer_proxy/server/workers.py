@@ -30,9 +30,8 @@ def supervise(config: Config, read_again: Callable[[], Config], count: int) -> N
     stores = [config.store.of(tenant) for tenant in config.tenants]
     for store in stores:
         open_database(store).dispose()
-    presence = list(
-        map(PeerDetector, stores)
-    )  # So that not even the first worker thinks itself alone.
+    # So that not even the first worker thinks itself alone.
+    presence = list(map(PeerDetector, stores))
     sockets, workers = Sockets.of(config.server), list[BaseProcess]()
     is_stopping = False
 

@@ -84,12 +84,9 @@ def _write(line: bytes) -> None:
 
 async def wrap_mcp_server(config: Config, name: str, command: Sequence[str]) -> None:
     environment = _environment(config, name)
-    settings, server = config.mcp.get(name) or McpConfig(), config.server
+    settings, keep_bytes = config.mcp.get(name) or McpConfig(), config.server.max_result_bytes
     async with Engine.open(config, [EventLog(config.log, config.store.tenant).observe]) as engine:
-        session, keep_bytes = (
-            await engine.sessions.get(f"mcp:{name}:{new_id()}"),
-            server.max_result_bytes,
-        )
+        session = await engine.sessions.get(f"mcp:{name}:{new_id()}")
         open_link = partial(StdioLink, name, command, environment, settings, engine, keep_bytes)
         work = asyncio.create_task(wrap(open_link, session))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.errors import SetupError, needing_extra
 from reviewer_proxy.core.secrets.masker import new_key
 from reviewer_proxy.store.tables import facts, metadata

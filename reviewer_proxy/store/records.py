@@ -13,7 +13,7 @@ import msgspec
 import sqlalchemy as sa
 from cachetools import TTLCache
 
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.conversation import Transcript
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.record import CLIENT_RUNS, Label, Result, Review, new_id

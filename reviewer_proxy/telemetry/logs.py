@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 import msgspec
 import structlog
 
-from reviewer_proxy.config.serving import DEFAULT_TENANT, LogConfig
+from reviewer_proxy.config.settings import DEFAULT_TENANT, LogConfig
 from reviewer_proxy.core.calls import calls_in
 from reviewer_proxy.core.secrets.masker import Masker, mask_text
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed

@@ -5,7 +5,7 @@ from functools import lru_cache
 from aiohttp import web
 from yarl import URL
 
-from reviewer_proxy.config.serving import ServerConfig, is_loopback
+from reviewer_proxy.config.settings import ServerConfig, is_loopback
 
 
 def refuse_other_hosts(request: web.Request, settings: ServerConfig) -> None:

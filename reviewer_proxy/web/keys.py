@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from reviewer_proxy.config.serving import KeyConfig
+from reviewer_proxy.config.settings import KeyConfig
 from reviewer_proxy.core.errors import SetupError
 
 KEY_HEADER = "X-Reviewer-Key"

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from reviewer_proxy.clients.backends import SESSION_HEADER, USER_HEADER, Backend
-from reviewer_proxy.config.serving import LimitsConfig
+from reviewer_proxy.config.settings import LimitsConfig
 from reviewer_proxy.core.errors import BadInput, TooLarge
 from reviewer_proxy.engine.sessions import Session, Sessions, checked_name
 from reviewer_proxy.protocols.decoding import decode

@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from reviewer_proxy.admin.queries import bundles
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.errors import Conflict, NotFound
 from reviewer_proxy.core.learning import GateAttempt, Learned
 from reviewer_proxy.prompting.memories import Memory, as_json

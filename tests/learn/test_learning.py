@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from ruamel.yaml import YAML
 
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.conversation import Message, Transcript
 from reviewer_proxy.evaluate.cases import Trace
 from reviewer_proxy.evaluate.corpus import split_of

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Conversation, Step
 from reviewer_proxy.core.outcome import UNKNOWN

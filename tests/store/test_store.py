@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from reviewer_proxy.config.serving import StoreConfig
+from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.errors import SetupError
 from reviewer_proxy.store.database import open_database
 from reviewer_proxy.store.tables import metadata

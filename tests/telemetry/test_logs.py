@@ -8,7 +8,7 @@ import pytest
 
 LOGS_A_LOT = """
 import structlog
-from reviewer_proxy.config.serving import LogConfig
+from reviewer_proxy.config.settings import LogConfig
 from reviewer_proxy.telemetry.logs import configure_logs
 
 configure_logs(LogConfig())

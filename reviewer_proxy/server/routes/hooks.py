@@ -33,11 +33,7 @@ from reviewer_proxy.protocols.tool_calls import (
     unread_arguments,
 )
 from reviewer_proxy.protocols.transcripts import read_transcript
-from reviewer_proxy.web.requests import (
-    read_bytes,
-    read_user,
-    refuse_other_upstreams,
-)
+from reviewer_proxy.web.requests import read_bytes, read_user, refuse_other_upstreams
 from reviewer_proxy.web.responses import json_response
 
 ROUTE = f"/v1/hooks/{{agent:{'|'.join(SPELLINGS)}}}"
