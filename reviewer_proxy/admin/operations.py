@@ -30,6 +30,11 @@ _POWERS: dict[Role | None, set[Power]] = {
     None: {"annotate", "inspect", "scrape"},
 }
 GUEST = "guest"
+#: The parameter that takes the JSON body, or of a GET the query. The others are from the path.
+GIVEN = "given"
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Operator(NamedTuple):
@@ -58,12 +63,7 @@ class _HasOperator(Protocol):
 
 
 _S = TypeVar("_S", bound=_HasOperator)
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 _Method = Callable[Concatenate[_S, _P], Coroutine[Any, Any, _T]]
-
-#: The parameter that takes the JSON body, or of a GET the query. The others are from the path.
-GIVEN = "given"
 
 
 class AdminOperation(NamedTuple):

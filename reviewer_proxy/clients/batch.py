@@ -12,12 +12,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import msgspec
 
 from reviewer_proxy.clients.completion import read_reply, reply_body, request_body
-from reviewer_proxy.clients.llm import (
-    ModelClient,
-    Question,
-    open_model,
-    read_answer,
-)
+from reviewer_proxy.clients.llm import ModelClient, Question, open_model, read_answer
 from reviewer_proxy.config.load import read_lines
 from reviewer_proxy.config.settings import LlmConfig
 from reviewer_proxy.core.errors import SetupError, Unavailable

@@ -125,7 +125,7 @@ class HumanApproval:
     ) -> ApprovalRequest | None:
         await self._store.sync()
         limits = self.settings.allow_seconds, self.settings.most_held
-        request = await self._store.ask(approvals.join, new, arrived, *limits)
+        request = await self._store.ask(approvals.find_or_add, new, arrived, *limits)
         if request and request.id == new.id and self.webhook:
             self._background.start(self.webhook.announce(review, request))
         return request

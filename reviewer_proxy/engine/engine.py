@@ -279,7 +279,7 @@ class Engine(ReviewApi):
                 await self.approvals.use(review, review.drafts[choice])
         if session and review.door == "model" and review.told.approves and choice is not None:
             draft, is_alternative = review.drafts[choice], request.is_alternative
-            grants = session.approvals.grants_for(draft, alternative=is_alternative)
+            grants = session.approvals.keys_for(draft, alternative=is_alternative)
             review = replace(review, grants=grants)
         self._close(job, review)
         return review

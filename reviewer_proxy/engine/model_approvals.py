@@ -42,7 +42,7 @@ class ModelApprovals:
         sources = {each.transcript.source for each in self._waiting if each.transcript}
         return sum(len(source.data) for source in sources if source)
 
-    def grants_for(self, draft: Draft, *, alternative: bool) -> tuple[str, ...]:
+    def keys_for(self, draft: Draft, *, alternative: bool) -> tuple[str, ...]:
         """An `alternative` is a further choice of one reply, of which the client takes one."""
         known = {each.key for each in self._waiting if alternative}
         return tuple(
@@ -54,14 +54,14 @@ class ModelApprovals:
             return
         assert review.verdict
         until = review.decided_at + MEMORY_SECONDS
-        granted = (
+        issued = (
             ModelApproval(
                 f"{review.id}.{number}", review.id, key, review.verdict, transcript, until
             )
             for number, key in enumerate(review.grants)
         )
-        unspent = (each for each in self._unexpired() if each.id not in review.spends)
-        self._waiting = [*unspent, *granted][-_MOST_WAITING:]
+        unused = (each for each in self._unexpired() if each.id not in review.spends)
+        self._waiting = [*unused, *issued][-_MOST_WAITING:]
 
     def take(self, draft: Draft, backend: str, *, documented: bool) -> list[ModelApproval]:
         """Use up one approval for each of the draft's calls, or none at all."""

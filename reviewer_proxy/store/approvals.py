@@ -41,12 +41,12 @@ def last_deadline(connection: sa.Connection) -> float:
     return connection.scalar(LAST_DEADLINE) or 0.0
 
 
-def join(
+def find_or_add(
     connection: sa.Connection, new: ApprovalRequest, arrived: float, grace: float, most: int
 ) -> ApprovalRequest | None:
     """The request that this call has already, or else the new one. None if `most` are waiting.
 
-    One that nobody answered can be joined for `grace` seconds past its deadline. One whose answer
+    One that nobody answered can be reused for `grace` seconds past its deadline. One whose answer
     was collected since the call `arrived` is still the call's own.
     """
     now, is_same = time.time(), _c.digest == new.digest

@@ -20,6 +20,8 @@ from reviewer_proxy.core.annotation import Annotation
 from reviewer_proxy.core.errors import BadInput
 
 _HOME = f"{ROOT}/annotation"
+_GRADES = {"good": "Good", "poor": "Poor"}
+_CALLS_EXAMPLE = '[{"name": "refund", "arguments": {"amount": 20}}]'
 
 
 class FormQuestion(NamedTuple):
@@ -28,8 +30,6 @@ class FormQuestion(NamedTuple):
     #: What the form sends, and what it shows.
     options: dict[str, str]
 
-
-_GRADES = {"good": "Good", "poor": "Poor"}
 
 QUESTIONS = {
     "outcome": FormQuestion(
@@ -72,7 +72,6 @@ FAULTS = FormQuestion(
         "results": "Misread a result",
     },
 )
-_CALLS_EXAMPLE = '[{"name": "refund", "arguments": {"amount": 20}}]'
 
 
 def step_field(review_id: str, candidate: int) -> str:

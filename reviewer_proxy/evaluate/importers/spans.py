@@ -15,6 +15,14 @@ from reviewer_proxy.protocols.llm.exchange import Json
 
 # Bounds the work and the memory for a session in which unrelated runs pile up.
 _MOST_OPEN = 64
+_BY_CONVERSATION = """
+    SELECT t.user, t.session, coalesce(t.session, trace) AS conversation, body
+    FROM spans JOIN (
+        SELECT trace, max(user) AS user, max(session) AS session FROM spans GROUP BY trace
+    ) AS t USING (trace)
+    WHERE body IS NOT NULL
+    ORDER BY t.user, conversation, start, trace, id
+"""
 
 
 class LlmCall(msgspec.Struct, tag=True):
@@ -52,16 +60,6 @@ class Span(msgspec.Struct):
     user: str | None = None
     session: str | None = None
     event: LlmCall | ToolRun | AgentRun | Scores | None = None
-
-
-_BY_CONVERSATION = """
-    SELECT t.user, t.session, coalesce(t.session, trace) AS conversation, body
-    FROM spans JOIN (
-        SELECT trace, max(user) AS user, max(session) AS session FROM spans GROUP BY trace
-    ) AS t USING (trace)
-    WHERE body IS NOT NULL
-    ORDER BY t.user, conversation, start, trace, id
-"""
 
 
 class Spool:
