@@ -13,6 +13,7 @@ from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.generate import Briefings, Generator
 from reviewer_proxy.engine.history_receipts import HistoryReceipts
 from reviewer_proxy.server.routes.hooks import HookRoute
+from reviewer_proxy.server.routes.litellm import LiteLlmRoute
 from reviewer_proxy.server.routes.mcp.bridge import Bridge
 from reviewer_proxy.server.routes.mcp.proxy import McpProxy
 from reviewer_proxy.server.routes.mcp.remote import Remote
@@ -67,6 +68,7 @@ class Tenant:
             *ReviewRoutes(engine, backends).routes(),
             *self._mcp.routes(),
             *HookRoute(engine).routes(),
+            *LiteLlmRoute(engine).routes(),
         ]
 
     def wind_down(self) -> None:
