@@ -28,8 +28,8 @@ def run_hook(agent: str, config: Path | None, url: str | None, timeout: float) -
     except Exception as error:  # A hook that crashes lets the tool run.
         reason = (
             f"The call could not be reviewed and did not run: reviewer-proxy at {url or config} "
-            f"gave no verdict ({error}). Ask the user to check that it is running."
-        )
+            f"gave no verdict ({error})."
+        ) + " Ask the user to check that it is running." * isinstance(error, OSError)
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     print(
         json.dumps(hooks.NO_OBJECTION if reason is None else hooks.objection(agent, reason, event))

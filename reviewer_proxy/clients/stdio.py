@@ -8,8 +8,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import structlog
-
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.protocols import mcp
 
 LONGEST_LINE = 64 * 2**20
@@ -175,7 +174,7 @@ class StdioServer:
         elif body and not str(request_id).startswith(_OWN_PREFIX):
             self._on_message(line, body)
         elif line and not body:
-            structlog.get_logger().warning("an MCP server wrote a line that is not a message")
+            get_logger().warning("an MCP server wrote a line that is not a message")
 
 
 def own_id() -> str:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import aiohttp
 import msgspec
-import structlog
 
 from reviewer_proxy.core.approvals import ApprovalRequest
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.record import Review
 
 _PAUSES = (0, 1, 4)
@@ -40,7 +40,7 @@ class Webhook(msgspec.Struct, frozen=True):
             await asyncio.sleep(pause)
             if not (cause := await self._post(msgspec.json.encode(body))):
                 return
-        structlog.get_logger().warning("webhook not delivered", id=review.id, cause=cause)
+        get_logger().warning("webhook not delivered", id=review.id, cause=cause)
 
     async def _post(self, body: bytes) -> str:
         """Returns why it failed, without the URL, which is often a secret."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-import structlog
+from reviewer_proxy.core.log import get_logger
 
 
 class Background:
@@ -30,4 +30,4 @@ class Background:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            structlog.get_logger().error("background work failed", exc_info=error)
+            get_logger().error("background work failed", exc_info=error)

@@ -162,8 +162,8 @@ def with_digests(review: Review) -> Review:
     ]
     if not any(wanted):
         return review
-    seals = (_digest(review, d) if w else "" for d, w in zip(review.drafts, wanted, strict=True))
-    return msgspec.structs.replace(review, seals=tuple(seals))
+    digests = (_digest(review, d) if w else "" for d, w in zip(review.drafts, wanted, strict=True))
+    return msgspec.structs.replace(review, seals=tuple(digests))
 
 
 def _digest(review: Review, draft: Draft) -> str:
@@ -191,7 +191,7 @@ def _approval(request: ApprovalRequest) -> Verdict:
 def _collect(
     connection: sa.Connection, request_id: str, review_id: str, candidate: int
 ) -> ApprovalRequest | None:
-    """The review that gets the answer is the one that the figures count, so it gets the label."""
+    """The review that gets the answer is the one that the metrics count, so it gets the label."""
     found = approvals.collect(connection, request_id, review_id)
     if found and found.question and found.review_id != review_id == found.used_by:
         said = found.state == "approved", 1, found.note, found.author

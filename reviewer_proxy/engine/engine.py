@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import structlog
 from msgspec.structs import replace
 
 from reviewer_proxy.api.base import CallResult, ReviewApi, ReviewResult
@@ -20,6 +19,7 @@ from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.caches import clear_caches
 from reviewer_proxy.core.calls import Call, calls_in
 from reviewer_proxy.core.errors import BadInput, Unavailable
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.outcome import NOT_SENT, UNKNOWN
 from reviewer_proxy.core.record import CLIENT_RUNS, Door, Review
 from reviewer_proxy.core.reviewer import Context, ToolPolicy
@@ -397,7 +397,7 @@ class Engine(ReviewApi):
                 last_cause = ""
             except Exception as error:
                 if last_cause != (last_cause := cause_of(error)):
-                    structlog.get_logger().warning("bundle not refreshed", cause=last_cause)
+                    get_logger().warning("bundle not refreshed", cause=last_cause)
 
     async def _expire_forever(self) -> None:
         for pause in itertools.chain([1], itertools.repeat(6 * HOUR)):
@@ -405,9 +405,9 @@ class Engine(ReviewApi):
             keep_days = self.runtime.config.store.keep_days
             try:
                 if count := await asyncio.to_thread(expire, self.store.engine, keep_days):
-                    structlog.get_logger().info("old records deleted", reviews=count)
+                    get_logger().info("old records deleted", reviews=count)
             except Exception as error:
-                structlog.get_logger().warning("old records not deleted", cause=cause_of(error))
+                get_logger().warning("old records not deleted", cause=cause_of(error))
 
 
 def _answered(

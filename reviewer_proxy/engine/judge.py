@@ -4,11 +4,11 @@ import contextlib
 import zlib
 
 import msgspec
-import structlog
 
 from reviewer_proxy.clients.llm import ModelClient
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.record import Label, Review
 from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.prompting import answers
@@ -30,7 +30,7 @@ class Judge(msgspec.Struct, frozen=True):
             return
         for candidate in _worth_labelling(review):
             if len(background) >= _MOST_WAITING:
-                structlog.get_logger().warning("the judge is behind; audit skipped", id=review.id)
+                get_logger().warning("the judge is behind; audit skipped", id=review.id)
                 return
             background.start(self._label(review, candidate, context))
 

@@ -7,7 +7,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 
 import msgspec
-import structlog
 
 from reviewer_proxy.clients.batch import Cache, open_offline
 from reviewer_proxy.clients.llm import Budget, Budgeted, LlmClient, open_model
@@ -15,6 +14,7 @@ from reviewer_proxy.config.load import read_text
 from reviewer_proxy.config.settings import Config, ReviewConfig
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.errors import needing_extra
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.reviewer import Reviewer, Scorer
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.prompting.bundle import CONTRACTS, SCORER, Bundle, shipped_files
@@ -65,7 +65,7 @@ class PipelineHolder:
             if before == self._active:  # Or another refresh came meanwhile.
                 self.current, self._active = loaded, now
                 if before:
-                    structlog.get_logger().info("bundle activated", version=now.version)
+                    get_logger().info("bundle activated", version=now.version)
         return now
 
 

@@ -13,7 +13,7 @@ _LONGEST_PROBLEM = 1200
 
 CORRECT_IT = "Correct the call and send it again."
 CORRECT_OR_EXPLAIN = "Put that right first, or tell the user what is needed."
-DO_NOT_RETRY = "Do not retry; tell the user that this was not done, and why."
+DO_NOT_RETRY = "Do not retry; tell the user that this call did not run, and why."
 TOO_SOON = "This same call found nothing a moment ago. Change it or, to poll, wait a second."
 _TRY_LATER = "It did not run. Tell the user so, and send it again only if they ask."
 UNANSWERED = f"This call needs a person's approval, and none came in time. {_TRY_LATER}"

@@ -1,9 +1,9 @@
 """Follows one forwarded call to its receipt."""
 
 import msgspec
-import structlog
 
 from reviewer_proxy.core.calls import Call
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.outcome import Outcome, Receipt
 from reviewer_proxy.core.reviewer import ToolPolicy
 from reviewer_proxy.core.toolset import ToolSet
@@ -46,13 +46,13 @@ class ResultCheck(msgspec.Struct):
     def inspect(self, outcome: Outcome, data: bytes | None = None) -> None:
         if self.inspected or not self.tool_policy.receipts:
             return
-        self.inspected = True
+        self.inspected, outcome = True, outcome.given(self.tool_policy.error_effect)
         try:
             self.receipt = self.monitor.receipt(
                 self.backend, self.call, outcome, self.toolsets, data
             )
         except Exception:  # The call has run, so nothing may keep its result from the agent.
-            structlog.get_logger().exception("a result could not be checked")
+            get_logger().exception("a result could not be checked")
 
 
 def may_write(call: Call, tool_policy: ToolPolicy) -> bool:

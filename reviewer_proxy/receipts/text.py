@@ -7,6 +7,7 @@ import msgspec
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.outcome import RECEIPT_MARK, Outcome, Receipt
 from reviewer_proxy.prompting.feedback import feedback
+from reviewer_proxy.reviewers.identifiers import looks_like_a_read
 
 _RUNTIME = "[runtime]"
 
@@ -15,6 +16,8 @@ def failure_receipt(call: Call, outcome: Outcome, tools: Sequence[str]) -> Recei
     status = f" with HTTP {outcome.status}" if outcome.status else ""
     if outcome.is_refusal:
         advice = "The same call would fail again, so put the cause right first."
+        if outcome.state == "unknown" and not looks_like_a_read(call.name, call.method):
+            advice += " It may have had an effect before it failed."
     elif outcome.state == "unknown":
         advice = "This may pass. If it changes anything, check that it did not before you retry."
     else:

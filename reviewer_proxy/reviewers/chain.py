@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import structlog
 from msgspec.structs import replace
 
 from reviewer_proxy.core.calls import Draft, calls_in
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.reviewer import Context, Reviewer, Scorer, StrategyName
 from reviewer_proxy.core.secrets.restoring import StoredConversation, restored_call
 from reviewer_proxy.core.verdict import (
@@ -173,5 +173,5 @@ async def _require_approval(draft: Draft, context: Context) -> Verdict | None:
 
 def _failure(name: str, error: Exception) -> Verdict:
     """Call while handling the error. Its message may quote the call, so only its type is given."""
-    structlog.get_logger().exception("a reviewer raised an exception", reviewer=name)
+    get_logger().exception("a reviewer raised an exception", reviewer=name)
     return unavailable(name, f"the reviewer `{name}` failed with {type(error).__name__}")

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import jsonschema_rs
 import msgspec
-import structlog
 
 from reviewer_proxy.core.calls import Call
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.core.schema import Schema
 from reviewer_proxy.core.toolset import Tool, ToolSet
@@ -130,9 +130,7 @@ def compiled(make: Callable[..., _V], tool: str, text: bytes) -> _V | None:
             raise ValueError("a schema must be an object")
         return make(schema, offline=True, validate_formats=False, mask="the value")
     except ValueError as error:
-        structlog.get_logger().warning(
-            "broken schema is not checked", tool=tool, cause=_cause(error)
-        )
+        get_logger().warning("broken schema is not checked", tool=tool, cause=_cause(error))
         return None
 
 

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import aiohttp
-import structlog
 
 from reviewer_proxy.admin.api import AdminApi
 from reviewer_proxy.admin.auth import AdminAuth
@@ -19,6 +18,7 @@ from reviewer_proxy.clients.backends import load_upstreams, open_client
 from reviewer_proxy.config.settings import Config, ServerConfig
 from reviewer_proxy.core.background import Background
 from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.server.auth import AgentAuth
 from reviewer_proxy.server.listener import Health, bind, listen
 from reviewer_proxy.server.tenants import Tenant
@@ -160,7 +160,7 @@ async def _reload(proxy: Proxy, read_again: Callable[[], Config]) -> None:
     except Exception as error:
         proxy.metrics.reloads.labels("failed").inc()
         about = {"cause": str(error)} if isinstance(error, SetupError) else {"exc_info": error}
-        structlog.get_logger().error("config not reloaded; the old one stays", **about)
+        get_logger().error("config not reloaded; the old one stays", **about)
     else:
         proxy.metrics.reloads.labels("ok").inc()
         _announce("config reloaded", proxy)
@@ -168,7 +168,7 @@ async def _reload(proxy: Proxy, read_again: Callable[[], Config]) -> None:
 
 def _announce(event: str, proxy: Proxy) -> None:
     config = proxy.config
-    structlog.get_logger().info(
+    get_logger().info(
         event,
         agents=proxy.agents,
         admin=proxy.admin,

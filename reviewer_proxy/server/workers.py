@@ -10,11 +10,11 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-import structlog
 import uvloop
 
 from reviewer_proxy.config.settings import Config
 from reviewer_proxy.core.errors import SetupError
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.reviewers import skip_cels_command_line
 from reviewer_proxy.server.app import STOP_SIGNALS, Sockets, serve
 from reviewer_proxy.store.database import open_database
@@ -64,11 +64,11 @@ def supervise(config: Config, read_again: Callable[[], Config], count: int) -> N
 
 
 def _replacement(read_again: Callable[[], Config], sockets: Sockets) -> list[BaseProcess]:
-    structlog.get_logger().warning("a worker died; starting another")
+    get_logger().warning("a worker died; starting another")
     try:
         return [_start(read_again, sockets)]
     except SetupError as error:
-        structlog.get_logger().error("a worker cannot start", cause=str(error))
+        get_logger().error("a worker cannot start", cause=str(error))
         time.sleep(1)
         return []
 

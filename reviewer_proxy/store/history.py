@@ -19,6 +19,7 @@ from reviewer_proxy.protocols.review_api import read_toolset
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.database import batches, insert_new
 from reviewer_proxy.store.documents import read_review
+from reviewer_proxy.store.links import own_labels
 from reviewer_proxy.store.masking import Masking, mask_key
 from reviewer_proxy.store.reading import labels_of, results_of
 from reviewer_proxy.store.tables import labels, outcomes, reviews, traces
@@ -84,18 +85,21 @@ def entries(engine: sa.Engine) -> Iterator[StoredReview]:
     said = (outcomes.c.user, outcomes.c.passed, sa.func.coalesce(outcomes.c.feedback, ""))
     is_labelled = sa.exists().where(labels.c.review_id == reviews.c.id)
     query = (
-        sa.select(reviews.c.document, reviews.c.messages, reviews.c.tools, is_labelled, *said)
+        sa.select(reviews.c.document, reviews.c.messages, reviews.c.tools, is_labelled)
+        .add_columns(reviews.c.duplicate_of, *said)
         .outerjoin(outcomes, outcomes.c.session == reviews.c.session)
         .order_by(reviews.c.session, reviews.c.id)
         .execution_options(yield_per=_ROWS_AT_ONCE)
     )
     with engine.connect() as connection:
-        for document, messages, tools, has_labels, *outcome in connection.execute(query):
+        for document, messages, tools, has_labels, first, *outcome in connection.execute(query):
             review = read_review(document)
             yield StoredReview(
                 review,
                 results_of(connection, review.id) if review.session else [],
-                labels_of(connection, review.id) if has_labels else [],
+                own_labels(connection, first, labels_of(connection, review.id))
+                if has_labels
+                else [],
                 SessionOutcome(*outcome),
                 partial(_texts, connection, messages, tools),
             )

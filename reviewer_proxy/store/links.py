@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from reviewer_proxy.core.record import Review, first_id_at
+from reviewer_proxy.core.record import Label, Review, first_id_at
 from reviewer_proxy.store.database import batches
-from reviewer_proxy.store.reading import records_named
+from reviewer_proxy.store.reading import labels_of, records_named
 from reviewer_proxy.store.tables import linkable, reviews
 
 
@@ -17,6 +17,14 @@ def linkable_since(connection: sa.Connection, since: float) -> list[str]:
 
 def reviews_named(connection: sa.Connection, ids: Sequence[str]) -> list[Review]:
     return [each.review for some in batches(ids) for each in records_named(connection, some)]
+
+
+def own_labels(
+    connection: sa.Connection, duplicate_of: str | None, given: list[Label]
+) -> list[Label]:
+    """A second review of a call stands in for the first only with labels that the first lacks."""
+    first = labels_of(connection, duplicate_of) if duplicate_of and given else []
+    return [label for label in given if all(label.source != each.source for each in first)]
 
 
 def set_links(connection: sa.Connection, review_id: str, /, **values: object) -> None:

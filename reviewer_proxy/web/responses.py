@@ -5,12 +5,12 @@ from http import HTTPStatus
 from typing import Any
 
 import msgspec
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from reviewer_proxy.clients.backends import REVIEW_ID_HEADER
 from reviewer_proxy.core.errors import BadInput, Conflict, NotFound, TooLarge, Unavailable
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.record import Review
 from reviewer_proxy.core.verdict import Verdict
 from reviewer_proxy.prompting.feedback import unavailable
@@ -76,7 +76,7 @@ async def map_errors(request: web.Request, handler: Handler) -> web.StreamRespon
     except ConnectionError:
         raise  # The client has gone, or was cut off on purpose; there is nobody to answer.
     except Exception:
-        structlog.get_logger().exception("request failed")
+        get_logger().exception("request failed")
         return problem(500, "The proxy failed on this request; its log says where.")
 
 

@@ -97,7 +97,7 @@ async def test_find_a_blocked_call_allow_it_and_see_the_ratio_move(page, start, 
     assert (await proxy.call("refund", "lost-parcel", amount=600)).status == 200
     assert backend.received[-1].json == {"amount": 600}
     await page.reload()
-    await expect(page.get_by_role("link", name="the agent's retry")).to_be_visible()
+    await expect(page.get_by_role("link", name="Another try of this call")).to_be_visible()
     await click(page, "Overview")
     await expect(page.locator("#ratio")).to_have_text("3.00")
 

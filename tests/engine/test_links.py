@@ -224,3 +224,13 @@ async def test_a_denial_that_the_model_answers_in_text_is_that_rules_denial(star
     await ChatAgent(proxy.models_url, False).say("Refund.")
     assert await totals(proxy) == {"deny": 1, "corrected": 1}
     assert await proxy.metric("decisions_total", decision="deny", reviewer="rules") == 2
+
+
+async def test_an_export_has_a_call_that_passed_two_proxies_once(start_models, provider):
+    provider.script = [calling("refund", amount=5)]
+    proxy = await start_models(LIMIT_RULE)
+    await ChatAgent(proxy.models_url, False).say("Refund.")
+    await proxy.call("refund", amount=5)
+    for each in (await proxy.admin("GET", "/v1/reviews")).json["reviews"]:
+        await proxy.label(each["id"], True)
+    assert len((await proxy.admin("GET", "/v1/exports/golden")).body.splitlines()) == 1

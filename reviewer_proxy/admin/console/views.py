@@ -104,10 +104,10 @@ def _requests(
 def _described(
     connection: sa.Connection, holds: list[ApprovalRequest]
 ) -> list[tuple[ApprovalRequest, Review, ApprovalRequest | None]]:
-    """Each with its review, and with any earlier approval of the same call."""
+    """Each with its review, and with any earlier decision on the same call."""
     by_review = {hold.review_id: hold for hold in holds}
     reviews = (record.review for record in records_named(connection, list(by_review)))
-    return [(hold := by_review[e.id], e, judgements.last_run(connection, hold)) for e in reviews]
+    return [(hold := by_review[e.id], e, judgements.last_answer(connection, hold)) for e in reviews]
 
 
 async def listing(page: Page) -> web.Response:

@@ -22,6 +22,7 @@ from reviewer_proxy.protocols.llm.exchange import Json, json_text
 from reviewer_proxy.protocols.review_api import read_toolset
 from reviewer_proxy.store import chunks
 from reviewer_proxy.store.database import batches
+from reviewer_proxy.store.links import own_labels
 from reviewer_proxy.store.masking import mask_key
 from reviewer_proxy.store.reading import Record, records_named, transcript_at
 from reviewer_proxy.store.tables import items, labels, outcomes, reviews
@@ -83,7 +84,8 @@ def _turns_of_run(
     for some in batches(listed, _REVIEWS_AT_ONCE):
         for record in records_named(connection, some):
             review = record.review
-            if by_people := [each for each in record.labels if each.source == "human"]:
+            counted = own_labels(connection, review.duplicate_of, record.labels)
+            if by_people := [each for each in counted if each.source == "human"]:
                 transcript = transcript_at(connection, record.messages)
                 messages = _messages(session.conversation(transcript, review.door))
                 given = chunks.join(connection, record.tools)

@@ -21,7 +21,7 @@ _OVERTAKEN = "Somebody else has just decided this call. Reload the page to see h
 
 
 class LastDecision(NamedTuple):
-    """An entry of the audit trail and, where it is about a call, how that call stands now."""
+    """An entry of the audit log and, where it is about a call, how that call stands now."""
 
     entry: AuditEntry
     draft: Draft | None = None
@@ -80,11 +80,11 @@ def requests_of(connection: sa.Connection, review: Review) -> dict[int, list[App
     }
 
 
-def last_run(connection: sa.Connection, request: ApprovalRequest) -> ApprovalRequest | None:
-    """An earlier approval of the very same call, which whoever is asked again should know of."""
+def last_answer(connection: sa.Connection, request: ApprovalRequest) -> ApprovalRequest | None:
+    """The last decision on the very same call, which whoever is asked again should know of."""
     c = tables.approvals.c
-    used = c.digest == request.digest, c.state == "approved", c.used_by.is_not(None)
-    return next(iter(_with_runs(connection, approvals.find(connection, *used)[-1:])), None)
+    decided = c.digest == request.digest, c.state != "waiting"
+    return next(iter(_with_runs(connection, approvals.find(connection, *decided)[-1:])), None)
 
 
 def answer_hold(
@@ -149,6 +149,8 @@ def revoke(connection: sa.Connection, review_id: str, author: str) -> ApprovalRe
     if not requests:
         raise NotFound("No call was approved under that id.")
     request = next((each for each in requests if each.can_release), requests[-1])
+    if request.may_have_run:
+        raise Conflict("It is too late to revoke this approval: the call has been released.")
     if not request.can_release:
         raise Conflict(_ending(request))
     by_approver = {"source": "human", "correct": True, "author": request.author}

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from reviewer_proxy.core.record import time_of
 from reviewer_proxy.core.reviewer import Mode
-from reviewer_proxy.store.tables import TROUBLED, labels, reviews
+from reviewer_proxy.store.tables import TROUBLED, approvals, labels, reviews
 
 _STRETCH = 20_000
 
@@ -20,9 +20,13 @@ _LABEL = (
     .where(labels.c.review_id == _c.id, labels.c.candidate == 0, labels.c.source == "human")
     .scalar_subquery()
 )
+# A proxy that is killed while it holds a call never finishes that review.
+_WAS_ANSWERED = sa.exists().where(approvals.c.review_id == _c.id, approvals.c.state != "waiting")
 _DECISION = sa.case(
     ((_c.decision == "approve") & _c.first_rejected, "corrected"),
-    else_=sa.func.coalesce(_c.decision, "pending"),
+    (_c.decision.is_not(None), _c.decision),
+    (_WAS_ANSWERED, "unavailable"),
+    else_="pending",
 )
 _SHOWN = (_c.id, _c.tool, _c.session, _c.mode, _DECISION, _c.reviewer, _c.risk, _c.summary, _LABEL)
 

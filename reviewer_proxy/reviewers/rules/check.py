@@ -11,12 +11,12 @@ from itertools import groupby
 from typing import Any
 
 import cel
-import structlog
 
 from reviewer_proxy.config.settings import Config, RuleConfig
 from reviewer_proxy.core.calls import Call, Draft, canonical_name, matches
 from reviewer_proxy.core.conversation import Step
 from reviewer_proxy.core.errors import BadInput, SetupError
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.outcome import UNKNOWN
 from reviewer_proxy.core.reviewer import Context
 from reviewer_proxy.core.toolset import ToolSet
@@ -237,7 +237,7 @@ class RulesCheck(Check):
                 return None
         except BadInput as error:
             if not quietly:
-                structlog.get_logger().warning("rule could not be evaluated", rule=settings.origin)
+                get_logger().warning("rule could not be evaluated", rule=settings.origin)
             problem = f"The call was blocked because a rule could not be checked: {error}"
             about = f"The rule: {settings.message}" if settings.message else ""
             said = feedback(problem, about, settings.suggest)

@@ -10,13 +10,13 @@ import time
 from pathlib import Path
 
 import msgspec
-import structlog
 from aiohttp import web
 
 from reviewer_proxy.clients.backends import REVIEW_ID_HEADER
 from reviewer_proxy.core.agents import SPELLINGS
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.errors import BadInput, Unavailable
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.toolset import NO_TOOLSET
 from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.review import ReviewRequest
@@ -62,7 +62,7 @@ class HookRoute(msgspec.Struct, frozen=True):
         except web.HTTPError as refusal:
             cause = refusal.text or refusal.reason
         except Exception:
-            structlog.get_logger().exception("request failed")
+            get_logger().exception("request failed")
             cause = "the proxy failed; its log says where"
         if not self.engine.pipeline.tool_policies.enforces_some_tool(agent):
             return json_response(hooks.NO_OBJECTION)

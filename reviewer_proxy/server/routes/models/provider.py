@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
-import structlog
 from multidict import CIMultiDict
 
 from reviewer_proxy.clients.backends import (
@@ -16,6 +15,7 @@ from reviewer_proxy.clients.backends import (
     end_to_end,
     uncompressed,
 )
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.protocols.http.calls import HttpRequest
 from reviewer_proxy.protocols.llm.exchange import (
     Attempt,
@@ -88,7 +88,7 @@ class ProviderClient:
             async with self._post(msgspec.json.encode({"items": self.missing_answers()}), path):
                 pass
         except ProviderError as error:
-            log = structlog.get_logger()
+            log = get_logger()
             log.warning("a conversation was left with unanswered calls", status=error.status)
 
     async def _fetch(self, body: bytes, after: Attempt | None, *, live: bool) -> Reply:
