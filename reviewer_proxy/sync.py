@@ -50,7 +50,6 @@ class SyncEngine(_SyncApi):
         loop, stack = loops.background_loop(), contextlib.AsyncExitStack()
         try:
             engine = loops.block_on(loop, lambda: stack.enter_async_context(Engine.open(config)))
-            stack.callback(engine._mark_closed)
             yield cls(engine)
         finally:
             loops.block_on(loop, stack.aclose)

@@ -104,6 +104,7 @@ class Engine(ReviewApi):
             admin_url = server.url(server.admin_host, server.admin_port)
             engine.activate(await engine.load(config, {}, admin_url, stack))
             stack.push_async_callback(engine.finish_work)
+            stack.callback(engine._mark_closed)
             yield engine
 
     async def load(
@@ -196,10 +197,7 @@ class Engine(ReviewApi):
         return ReviewResult(review.id, told.decision, told.risk, told.feedback, choice)
 
     async def _review(self, body: bytes, session: str | None, user: str | None) -> ReviewResult:
-        try:
-            return await self.review_body(ReviewBody.read(body), session, user)
-        except Unavailable as error:
-            return ReviewResult("", "unavailable", 1.0, unavailable("store", str(error)).feedback)
+        return await self.review_body(ReviewBody.read(body), session, user)
 
     async def add_result(
         self, review_id: str, result: CallResult, session: str | None, user: str | None

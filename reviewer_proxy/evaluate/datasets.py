@@ -27,6 +27,13 @@ class _LabelledDraft(review_api.Candidate):
     model: str = ""
     correct: bool | None = None
     error: str | None = None
+    #: Where its calls were HTTP requests.
+    method: str = ""
+
+    def as_draft(self) -> Draft:
+        draft = super().as_draft()
+        calls = (msgspec.structs.replace(call, method=self.method.upper()) for call in draft.calls)
+        return Draft(tuple(calls), draft.content) if self.method else draft
 
 
 class _CallLabel(msgspec.Struct):

@@ -56,12 +56,12 @@ class ReviewMiddleware(AgentMiddleware[_State, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]
     ) -> Any:
-        return _Call(self, request).run_sync(lambda: handler(request))
+        return _LangChainCall(self, request).run_sync(lambda: handler(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> Any:
-        return await _Call(self, request).run(lambda: handler(request))
+        return await _LangChainCall(self, request).run(lambda: handler(request))
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -76,7 +76,7 @@ class ReviewMiddleware(AgentMiddleware[_State, Any]):
         return _keeping_instructions(request, await handler(request))
 
 
-class _Call(GuardedCall[_Result]):
+class _LangChainCall(GuardedCall[_Result]):
     pauses = (GraphInterrupt,)
 
     def __init__(self, middleware: ReviewMiddleware, request: ToolCallRequest) -> None:

@@ -90,7 +90,7 @@ class _Guardrails:
         self._tools = [
             declaration(t.qualified_name, t.description, t.params_json_schema) for t in tools
         ]
-        self._under_way: dict[RunContextWrapper[Any], _Call] = {}
+        self._under_way: dict[RunContextWrapper[Any], _AgentsCall] = {}
 
     def added_to(self, tool: FunctionTool) -> FunctionTool:
         """Ours come nearest to the tool, so an approved call runs and its real result is kept."""
@@ -106,7 +106,7 @@ class _Guardrails:
         # A resumed run has made no request to the model yet.
         opening = UNSEEN_INSTRUCTIONS if run.items is None else Message("system", run.instructions)
         items = msgspec.json.decode(encode(run.items or context.turn_input))
-        call = _Call(
+        call = _AgentsCall(
             self._agent.reviewer,
             context.tool_name,
             context.tool_arguments,
@@ -129,7 +129,7 @@ class _Guardrails:
         return ToolGuardrailFunctionOutput.allow()
 
 
-class _Call(GuardedCall[Any]):
+class _AgentsCall(GuardedCall[Any]):
     def read(self, value: Any) -> tuple[object, bool]:
         """By now the SDK has put its own words in place of an exception."""
         text = member(value, "text") if member(value, "type") == "text" else value

@@ -44,7 +44,7 @@ class ReviewCapability(AbstractCapability[Any]):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         tools = ctx.tools | {call.tool_name: tool_def}
-        return await _Call(
+        return await _PydanticAiCall(
             self.reviewer,
             call.tool_name,
             call.args,  # As the model wrote them: `args` has Python objects that fit no schema.
@@ -58,7 +58,7 @@ class ReviewCapability(AbstractCapability[Any]):
         ).run(lambda: handler(args))
 
 
-class _Call(GuardedCall[Any]):
+class _PydanticAiCall(GuardedCall[Any]):
     pauses = (ApprovalRequired,)
 
     def blocked(self, feedback: str) -> NoReturn:

@@ -14,6 +14,7 @@ from reviewer_proxy.evaluate.cases import AcceptedCall
 from reviewer_proxy.evaluate.corpus import split_of
 from tests.client import LIMIT_RULE, call, exchange, tool, user
 from tests.commands import answer_batch, run, write_lines
+from tests.protocols.test_openapi import SHOP
 from tests.servers import Said, verdict
 
 
@@ -339,3 +340,14 @@ async def test_drafts_that_would_be_held_are_not_counted_as_passed(write_config,
     assert (pooled["catch_rate"]["of"], pooled["false_block_rate"]["of"]) == (1, 1)
     assert report["worst"]["missed"] == []
     assert "2 wrong would be held" in (await run("eval", path, "--config", config))[1]
+
+
+async def test_an_export_keeps_the_method_that_a_rule_reads(start, write_config, tmp_path):
+    rule = """[[rules]]\ntool = "*"\ndeny_if = 'method == "DELETE"'"""
+    proxy = await start(rule, shop=SHOP)
+    await proxy.label((await proxy.send("DELETE", "/tools/shop/orders/7")).id, False)
+    await proxy.label((await proxy.send("GET", "/tools/shop/orders/7")).id, True)
+    exported = tmp_path / "golden.jsonl"
+    exported.write_bytes((await proxy.admin("GET", "/v1/exports/golden")).body)
+    limits = "--min-catch", 1, "--max-false-block", 0
+    assert (await run("eval", exported, "--config", write_config(rule), *limits))[0] == 0

@@ -162,7 +162,13 @@ async def test_a_blocked_call_never_reaches_litellms_client(gateway, provider):
     chat, responses = requests(ASKED)[0], requests(ASKED)[2]
     unusual = unusual_replies(chat, responses)
     passed = [name for name, asked, r in unusual if await ask(*asked, 0, reply=r) == "arrived"]
-    assert passed == ["custom tool", "function_call", "built-in tool"]  # As the manual warns.
+    assert passed == ["custom tool", "function_call", "built-in tool"]
+    # Where LiteLLM shows that a request declares such a tool, the request is refused.
+    for (path, body), declared in (
+        (chat, {"type": "custom", "custom": {"name": "refund"}}),
+        (responses, {"type": "apply_patch"}),
+    ):
+        assert "could not be reviewed" in await ask(path, body | {"tools": [declared]}, 40)
 
     path, body = requests(ASKED + EARLIER)[0]
     assert ONCE in await ask(path, body | {"user": "ann"}, 6, **{"X-Reviewer-Session": "s"})

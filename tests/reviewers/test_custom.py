@@ -14,7 +14,7 @@ from tests.servers import verdict
 PAGE = Path(__file__).parents[2] / "docs/contribute/reviewers.md"
 ODD = """
 import time
-from reviewer_proxy.core.verdict import Verdict
+from reviewer_proxy import Verdict
 
 def make():
     def review(draft, context):

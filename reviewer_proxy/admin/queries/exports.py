@@ -217,7 +217,8 @@ def _draft(turn: LabelledTurn, label: Label) -> Json:
     draft = turn.record.review.drafts[label.candidate]
     calls = [{"name": call.full_name, "arguments": call.exact.decode()} for call in draft.calls]
     truth = {"correct": label.correct, "error": None if label.correct else label.note or None}
-    return {"content": draft.content, "tool_calls": calls} | truth
+    method = {"method": draft.calls[0].method} if draft.calls and draft.calls[0].method else {}
+    return {"content": draft.content, "tool_calls": calls} | method | truth
 
 
 _WRITERS: dict[Dataset, Callable[[LabelledTurn], Iterator[Json]]] = {

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -23,6 +23,19 @@ from reviewer_proxy.web.responses import json_response
 ROUTE = "/litellm/beta/litellm_basic_guardrail_api"
 _NULL = Raw(b"null")
 _PASS = {"action": "NONE"}
+#: Kinds of tool that the agent runs, and whose calls LiteLLM does not show a guardrail.
+_UNSEEN_TYPES = (
+    "custom",
+    "local_shell",
+    "shell",
+    "apply_patch",
+    "computer",
+    "computer_use_preview",
+)
+_UNSEEN = (
+    "LiteLLM does not show reviewer-proxy the calls of `{}` tools, so they could not be reviewed. "
+    "Declare it as a function, or use reviewer-proxy's model proxy."
+)
 
 
 class _Caller(msgspec.Struct):
@@ -44,6 +57,12 @@ class _Event(msgspec.Struct):
         """A name that a request and its response share."""
         both = msgspec.json.encode([self.request_data.user_api_key_hash, self.litellm_call_id])
         return self.litellm_call_id and f"litellm-{hashlib.sha256(both).hexdigest()[:32]}"
+
+    @property
+    def unseen_tool(self) -> str | None:
+        tools = b"[]" if self.tools == _NULL else bytes(self.tools)
+        types = (tool.get("type") for tool in decode(tools, list[dict[str, Any]], "tools"))
+        return next((each for each in types if each in _UNSEEN_TYPES), None)
 
     @property
     def session(self) -> str | None:
@@ -76,7 +95,10 @@ class LiteLlmRoute(msgspec.Struct, frozen=True):
         event = decode(data, _Event)
         user = read_user(request) or event.user
         if event.input_type == "request":
-            # Only a call is ever blocked, and its review will know what is missing.
+            unseen = event.unseen_tool
+            if unseen and self.engine.pipeline.tool_policies.enforces_some_tool(""):
+                return json_response(_blocked(_UNSEEN.format(unseen)))
+            # Any other fault is left to the review, which will know what is missing.
             with contextlib.suppress(BadInput, Unavailable):
                 await self._keep_conversation(event, user)
             return json_response(_PASS)
@@ -84,8 +106,7 @@ class LiteLlmRoute(msgspec.Struct, frozen=True):
         if not calls:
             return json_response(_PASS)
         review = await self._review(event, ReviewBody(tool_calls=calls), user)
-        blocked = {"action": "BLOCKED", "blocked_reason": review.told.feedback}
-        answer = blocked if review.released is None else _PASS
+        answer = _blocked(review.told.feedback) if review.released is None else _PASS
         return json_response(answer, headers={REVIEW_ID_HEADER: review.id})
 
     async def _keep_conversation(self, event: _Event, user: str | None) -> None:
@@ -105,3 +126,7 @@ class LiteLlmRoute(msgspec.Struct, frozen=True):
         # LiteLLM's list of tools leaves out the names of some that are built in.
         toolset = replace(kept.toolset, closed=False)
         return await engine.submit(replace(asked, transcript=kept.transcript, toolset=toolset))
+
+
+def _blocked(reason: str) -> dict[str, str]:
+    return {"action": "BLOCKED", "blocked_reason": reason}
