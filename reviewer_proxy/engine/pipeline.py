@@ -27,7 +27,6 @@ from reviewer_proxy.reviewers.grounding import GroundingCheck
 from reviewer_proxy.reviewers.llm import ModelReviewer
 from reviewer_proxy.reviewers.repeats import RepeatCheck
 from reviewer_proxy.reviewers.schema import ArgumentNamesCheck, SchemaCheck
-from reviewer_proxy.reviewers.scorer.weights import Weights
 from reviewer_proxy.reviewers.strategies import Strategies
 from reviewer_proxy.reviewers.tool_policy import ToolPolicies
 from reviewer_proxy.store.bundles import ActiveBundle, BundleRepository
@@ -134,6 +133,7 @@ def _scorers(config: Config, salt: bytes) -> Callable[[Bundle], Scorer | None]:
     with needing_extra("scorer"):
         from reviewer_proxy.reviewers.scorer.encoder import Encoder
         from reviewer_proxy.reviewers.scorer.scorer import LocalScorer
+        from reviewer_proxy.reviewers.scorer.weights import Weights
 
     open_encoder = functools.cache(Encoder)
 
