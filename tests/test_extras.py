@@ -15,7 +15,7 @@ for module in pkgutil.walk_packages(reviewer_proxy.__path__, "reviewer_proxy."):
     if "__main__" not in module.name and "migrations" not in module.name:
         try:
             importlib.import_module(module.name)
-        except ModuleNotFoundError:
+        except (ModuleNotFoundError, reviewer_proxy.SetupError):
             print(module.name.removeprefix("reviewer_proxy."))
 """
 OPTIONAL = ("reviewers.scorer.", "integrations.", "learn.scorer", "learn.optimize", "evaluate.plot")
