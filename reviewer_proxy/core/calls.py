@@ -12,6 +12,7 @@ import msgspec
 from reviewer_proxy.core import strict_json
 from reviewer_proxy.core.errors import BadInput
 from reviewer_proxy.core.schema import ANY, Schema
+from reviewer_proxy.core.secrets.echoes import Known
 from reviewer_proxy.core.secrets.marks import NO_MARKS, Marks
 from reviewer_proxy.core.secrets.masker import Masker, holds_a_credential
 from reviewer_proxy.core.secrets.text import may_hold_secrets
@@ -74,6 +75,8 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     marks: Marks = NO_MARKS
     #: Whether it was read from the store, so that a placeholder in it stands for a secret.
     is_stored: bool = False
+    #: Secrets from earlier in its conversation that it may repeat.
+    known: Known = ()
 
     @classmethod
     def of(cls, name: str, arguments: dict[str, Any], **more: Any) -> Self:
@@ -109,9 +112,12 @@ class Call(msgspec.Struct, frozen=True, dict=True):
     @property
     def is_marked_secret(self) -> bool:
         """Whether it may hold a secret of which its arguments alone give no sign."""
-        return bool(self.secrets or self.marks.secret) or holds_a_credential(self.name)
+        return bool(self.secrets or self.marks.secret or self.known) or holds_a_credential(
+            self.name
+        )
 
     def masked(self, masker: Masker) -> Any:
+        masker.echoes.update(self.known)
         marks = self.marks.overridden(set(self.secrets) - self.marks.visible, set())
         return masker.arguments(f"{self.method} {self.full_name}", self.arguments, marks)
 

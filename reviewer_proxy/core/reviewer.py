@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reviewer_proxy.core.calls import Call, Draft
 from reviewer_proxy.core.conversation import Conversation
 from reviewer_proxy.core.outcome import ErrorEffect
+from reviewer_proxy.core.secrets.echoes import Echoes
 from reviewer_proxy.core.secrets.marks import Override
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.core.verdict import Verdict
@@ -54,13 +55,21 @@ class Context(msgspec.Struct, frozen=True):
     called_at: float | None = None
     #: Which arguments the operator calls secret or visible, for the calls in the conversation.
     overrides: Sequence[Override] = ()
+    #: The secrets that the conversation has revealed, if any.
+    secrets: Echoes | None = None
 
     def forwards_in_outage(self, draft: Draft) -> bool:
         return {self.tool_policy(call).on_outage for call in draft.calls} == {"forward"}
 
     def with_secrets_marked(self, drafts: tuple[Draft, ...]) -> tuple[Draft, ...]:
         """The same drafts, each call knowing which of its arguments to keep out of sight."""
-        return tuple(replace(each, calls=tuple(map(self.marked, each.calls))) for each in drafts)
+        return tuple(
+            replace(each, calls=tuple(map(self._with_known, each.calls))) for each in drafts
+        )
+
+    def _with_known(self, call: Call) -> Call:
+        known = self.secrets and self.secrets.among(call.exact)
+        return self.marked(replace(call, known=known) if known else call)
 
     def marked(self, call: Call) -> Call:
         marks = self.toolset.marks(self.overrides, call.name, call.namespace)

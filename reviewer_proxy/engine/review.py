@@ -1,6 +1,7 @@
 """A request for a review, and the record that the reviewers make of it. Nothing here is stored."""
 
 import time
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from reviewer_proxy.core.calls import Draft, calls_in
 from reviewer_proxy.core.conversation import NO_TRANSCRIPT, Conversation, Transcript
 from reviewer_proxy.core.record import Door, Review, new_id
 from reviewer_proxy.core.reviewer import Context, StrategyName, ToolPolicy
+from reviewer_proxy.core.secrets.echoes import Echoes
+from reviewer_proxy.core.secrets.known import KnownSecrets
 from reviewer_proxy.core.toolset import ToolSet
 from reviewer_proxy.core.verdict import StrategyResult, Verdict
 from reviewer_proxy.engine.pipeline import Pipeline
@@ -56,9 +59,23 @@ def context_of(request: ReviewRequest, pipeline: Pipeline) -> Context:
         conversation = Conversation(request.transcript or NO_TRANSCRIPT)
     user = request.user or (session.user if session else None)
     context = pipeline.tool_policies.context(conversation, request.toolset, request.backend, user)
+    if secrets := _secrets_of(request, context):
+        context = replace(context, secrets=secrets)
     if request.approval or request.needs_approval:
         return replace(context, approval=request.approval, needs_approval=request.needs_approval)
     return context
+
+
+def _secrets_of(request: ReviewRequest, context: Context) -> Echoes | None:
+    calls = calls_in(request.drafts)
+    if not (request.session or calls):
+        return None
+    known = request.session.secrets if request.session else KnownSecrets()
+    marks = partial(context.toolset.marks, context.overrides)
+    known.read_messages(context.conversation.transcript, marks)
+    for call in calls if request.session else ():
+        known.read_call(context.marked(call))
+    return known.echoes
 
 
 def leading_policy(request: ReviewRequest, pipeline: Pipeline, context: Context) -> ToolPolicy:

@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Self
 
 import msgspec
@@ -24,6 +25,7 @@ from reviewer_proxy.core.conversation import (
 from reviewer_proxy.core.errors import BadInput, Unavailable
 from reviewer_proxy.core.outcome import MEMORY_SECONDS, UNKNOWN
 from reviewer_proxy.core.record import CLIENT_RUNS, Door, Result, Review, new_id
+from reviewer_proxy.core.secrets.known import KnownSecrets
 from reviewer_proxy.core.secrets.restoring import StoredConversation, StoredTranscript
 from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
 from reviewer_proxy.core.verdict import APPROVAL, Verdict
@@ -46,7 +48,7 @@ Confirm = Callable[[], Awaitable[None]]
 
 
 class Session:
-    def __init__(self, session_id: str) -> None:
+    def __init__(self, session_id: str, mask_key: str = "") -> None:
         self.id = session_id
         #: Whether the store may hold more of it, and could not be asked or has not been yet.
         self.is_stale = True
@@ -60,6 +62,7 @@ class Session:
         #: Held by a write under a rule that reads history, from its review to its result.
         self.writing = asyncio.Lock()
         self.approvals = ModelApprovals()
+        self.secrets = KnownSecrets(mask_key)
         #: The call that finished last.
         self.latest: Step | None = None
         #: Calls released to a client, which may have run them without us.
@@ -117,6 +120,10 @@ class Session:
         self.noted.add(review.id)
         self.approvals.note(review, transcript)
         self.user = review.user or self.user
+        for call in calls_in(review.drafts):
+            # The rest were read before their review, but a model may have been asked for more.
+            if call.is_stored or len(review.drafts) > 1:
+                self.secrets.read_call(call)
         self._held_bytes += sum(
             _OVERHEAD_BYTES + len(call.exact) for call in calls_in(review.drafts)
         )
@@ -133,6 +140,8 @@ class Session:
         step = self._steps[key]
         self._steps[key] = self.latest = msgspec.structs.replace(step, outcome=outcome)
         self._held_bytes += len(outcome.text or "")
+        for text in filter(None, (outcome.text, outcome.location)):
+            self.secrets.read_result(text)
         if not outcome.has_failed:
             self._recent_failures.clear()
         elif outcome.futile_seconds:
@@ -176,7 +185,7 @@ class StoredSession(Session):
     """Its conversation can have the secrets put back that the store masked."""
 
     def __init__(self, session_id: str, mask_key: str) -> None:
-        super().__init__(session_id)
+        super().__init__(session_id, mask_key)
         self._mask_key = mask_key
         self._masked_calls: dict[bytes, Call] = {}
 
@@ -204,9 +213,9 @@ class Sessions:
 
     async def get(self, session_id: str) -> Session:
         """If the store fails, the session `is_stale`, which only shadow mode puts up with."""
-        session = self._live.get(session_id) or self._live.setdefault(
-            session_id, StoredSession(session_id, self._store.mask_key)
-        )
+        if not (session := self._live.get(session_id)):
+            session = self._live[session_id] = StoredSession(session_id, self._store.mask_key)
+            self._store.session_secrets[session_id] = session.secrets.echoes
         if session.is_stale or self._store.is_shared:
             await self._catch_up(session)
         return session
@@ -244,6 +253,7 @@ class Sessions:
     ) -> None:
         session.transcript = transcript or session.transcript
         session.toolset = toolset or session.toolset
+        self._read_secrets(session)
         if not self._store.is_behind:
             session.revision = f"{new_id()}.{session.transcript.mark}"
             self._store.add_session(
@@ -279,6 +289,10 @@ class Sessions:
                 with contextlib.suppress(Unavailable):
                     await self._store.ask(claims.release, key, owner)
 
+    def _read_secrets(self, session: Session) -> None:
+        marks = partial(session.toolset.marks, self._store.overrides)
+        session.secrets.read_messages(session.transcript, marks)
+
     async def _confirm_alone(self) -> None:
         if self._store.is_shared:
             raise Unavailable("another proxy joined the store, and may have overtaken it")
@@ -293,6 +307,8 @@ class Sessions:
         if update.supplied and session.revision == known.revision:
             _take_in(session, update.supplied)
         session.replay(update.reviews, update.results)
+        if update.supplied:
+            self._read_secrets(session)
         session.is_stale = False
         self.keep(session)
 

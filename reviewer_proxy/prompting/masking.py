@@ -47,7 +47,8 @@ class _MaskingQuoter(Quoter):
         return strict_json.dumps(call.masked(self._masker)).decode()
 
     def _is_clean(self, data: bytes) -> bool:
-        return data not in self._suspects and not self._masker.echoes.may_be_in(data)
+        masker = self._masker
+        return not (data in self._suspects or masker.asked or masker.echoes.may_be_in(data))
 
 
 def masked(quoting: Callable[[Quoter], _T], key: str = "", known: Iterable[str] = ()) -> _T:

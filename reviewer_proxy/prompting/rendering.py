@@ -10,7 +10,7 @@ import msgspec
 from reviewer_proxy.clients.completion import Prompt
 from reviewer_proxy.core.calls import Call, Draft, calls_in, leaves
 from reviewer_proxy.core.reviewer import Context
-from reviewer_proxy.core.secrets.echoes import Source
+from reviewer_proxy.core.secrets.echoes import source_of
 from reviewer_proxy.core.secrets.restoring import StoredConversation
 from reviewer_proxy.core.toolset import Tool, ToolSet
 from reviewer_proxy.prompting.bundle import Bundle
@@ -256,7 +256,7 @@ def _said(context: Context) -> Iterator[_Said]:
 
 
 def _entry(said: _Said, quote: Quoter) -> Entry:
-    source: Source = "user" if said.role in ("user", "system", "developer") else "tool"
+    source = source_of(said.role)
     texts = [
         quote.text(part, source) if isinstance(part, str) else _arguments(part, quote)
         for part in said.parts

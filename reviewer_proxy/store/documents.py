@@ -24,7 +24,7 @@ def review_row(review: Review, masking: Masking) -> dict[str, Any]:
     document = msgspec.json.encode(review_fields(review, _EXACT))
     listed, legible = review.listed_verdict, review
     is_marked = any(call.is_marked_secret for call in calls_in(review.drafts))
-    if is_marked or may_hold_secrets(document):
+    if masking.recall(document) or is_marked or may_hold_secrets(document):
         masker = masking.masker
         document = masker.throughout(lambda: _without_secrets(review, masker))
         legible = read_review(document)

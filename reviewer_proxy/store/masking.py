@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import sqlalchemy as sa
 
+from reviewer_proxy.core.secrets.echoes import Echoes, Known
 from reviewer_proxy.core.secrets.marks import Override
 from reviewer_proxy.core.secrets.masker import Masker
 from reviewer_proxy.core.secrets.placeholders import Keyed
@@ -19,8 +20,14 @@ def mask_key(connection: sa.Connection) -> str:
 
 class Masking:
     def __init__(
-        self, keyed: Keyed, toolset: ToolSet = NO_TOOLSET, overrides: Sequence[Override] = ()
+        self,
+        keyed: Keyed,
+        toolset: ToolSet = NO_TOOLSET,
+        overrides: Sequence[Override] = (),
+        known: Echoes | None = None,
     ) -> None:
+        """`known` are the secrets of the record's session."""
+        self._known = known
         self._keyed = keyed
         self._toolset = toolset
         self._overrides = overrides
@@ -34,11 +41,19 @@ class Masking:
     def document(self, data: bytes, start: int = 0) -> bytes:
         """The same object if there is nothing to mask. New secrets are sought from `start` on."""
         is_suspect = (
-            may_hold_secrets(data, start)
+            self.recall(data)
+            or may_hold_secrets(data, start)
             or (self.may_know_secrets and self.masker.echoes.may_be_in(data))
             or self._has_marks(data)
         )
         return self.masker.document(data, self._has_marks) if is_suspect else data
+
+    def recall(self, data: bytes) -> Known:
+        """The session's secrets that may be in this JSON. The masker knows them from now on."""
+        known = self._known.among(data) if self._known else ()
+        if known:
+            self.masker.echoes.update(known)
+        return known
 
     def _has_marks(self, data: bytes) -> bool:
         return any(map(data.__contains__, self._marked_keys))

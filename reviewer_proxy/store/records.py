@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import mmap
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Concatenate, ParamSpec, TypeVar
@@ -17,10 +18,11 @@ from reviewer_proxy.config.settings import StoreConfig
 from reviewer_proxy.core.conversation import Transcript
 from reviewer_proxy.core.errors import Unavailable
 from reviewer_proxy.core.record import CLIENT_RUNS, Label, Result, Review, new_id
+from reviewer_proxy.core.secrets.echoes import Echoes
 from reviewer_proxy.core.secrets.marks import Override
 from reviewer_proxy.core.secrets.masker import mask_text
 from reviewer_proxy.core.secrets.placeholders import Keyed
-from reviewer_proxy.core.toolset import ToolSet
+from reviewer_proxy.core.toolset import NO_TOOLSET, ToolSet
 from reviewer_proxy.store import tables
 from reviewer_proxy.store.activity import Sums
 from reviewer_proxy.store.approvals import last_deadline
@@ -86,6 +88,8 @@ class Store:
             self.allowed_until = last_deadline(connection)
         #: Which arguments the operator calls secret or visible, for the calls in conversations.
         self.overrides: Sequence[Override] = ()
+        #: By session, for as long as that is in memory: the secrets that it has revealed.
+        self.session_secrets = weakref.WeakValueDictionary[str, Echoes]()
         self._keyed = Keyed(self.mask_key)
         # For the few reviews that held a secret, which a result may repeat.
         self._maskings: TTLCache[str, Masking] = TTLCache(_MOST_AWAITED, _AWAITED_SECONDS)
@@ -109,7 +113,7 @@ class Store:
 
     def add_review(self, review: Review, transcript: Transcript, toolset: ToolSet) -> None:
         texts = {"messages": transcript.source, "tools": toolset.source}
-        masking = Masking(self._keyed, toolset, self.overrides)
+        masking = self._masking(review.session, toolset)
         row = review_row(review, masking)
         self._writer.add(tables.reviews, row, review.session, masking, **texts)
         if masking.may_know_secrets and review.door not in CLIENT_RUNS:
@@ -118,7 +122,7 @@ class Store:
     def add_result(self, result: Result, session: str | None) -> None:
         document, outcome = msgspec.json.encode(result), result.outcome
         if outcome.text or outcome.receipt or outcome.location:
-            masking = self._maskings.get(result.review_id) or Masking(self._keyed)
+            masking = self._maskings.get(result.review_id) or self._masking(session, NO_TOOLSET)
             document = masking.document(document)
         row = {"review_id": result.review_id, "position": result.position, "document": document}
         self._writer.add(tables.results, row, session)
@@ -143,7 +147,7 @@ class Store:
     ) -> None:
         row = {"id": session, "user": user, "revision": revision, "whole": transcript.whole}
         texts = {"messages": transcript.source, "tools": toolset.source}
-        masking = Masking(self._keyed, toolset, self.overrides)
+        masking = self._masking(session, toolset)
         self._writer.add(tables.sessions, row, session, masking, **texts)
 
     def add_outcome(self, session: str, user: str | None, passed: bool | None, said: str) -> None:
@@ -219,6 +223,10 @@ class Store:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self.engine.dispose()
         self._peers.leave()
+
+    def _masking(self, session: str | None, toolset: ToolSet) -> Masking:
+        known = self.session_secrets.get(session) if session else None
+        return Masking(self._keyed, toolset, self.overrides, known)
 
     def _transact(
         self,

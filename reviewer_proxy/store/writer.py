@@ -12,6 +12,7 @@ import sqlalchemy as sa
 import structlog
 
 from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.secrets.echoes import Known
 from reviewer_proxy.core.strict_json import RawJson
 from reviewer_proxy.store import chunks, tables
 from reviewer_proxy.store.database import TIMEOUT_SECONDS, cause_of, insert
@@ -37,6 +38,12 @@ class _Entry(NamedTuple):
     masking: Masking | None
 
 
+class _StoredText(NamedTuple):
+    key: str
+    #: The session's secrets that were masked in it. Once there are more, it is stored anew.
+    known: Known
+
+
 class Writer:
     def __init__(self, engine: sa.Engine) -> None:
         self._connection = engine.connect()
@@ -50,7 +57,7 @@ class Writer:
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._stored_chunks: set[str] = set()
-        self._stored_texts = weakref.WeakKeyDictionary[RawJson, str]()
+        self._stored_texts = weakref.WeakKeyDictionary[RawJson, _StoredText]()
         self._sweeps = 0
         self._is_stalled = False
         #: Whether the last commit failed, or this one is overdue.
@@ -132,16 +139,21 @@ class Writer:
         if not group:
             return True
         new_chunks: dict[str, Row] = {}
-        keys: dict[RawJson, str] = {}
+        keys: dict[RawJson, _StoredText] = {}
         rows: dict[sa.Table, list[Row]] = {}
         for entry in group:
             for column, text in entry.texts.items():
-                if text and text not in keys:
+                if text:
                     assert entry.masking
-                    keys[text] = self._stored_texts.get(text) or chunks.split(
-                        text.data, entry.masking, self._stored_chunks, new_chunks
-                    )
-                entry.row[column] = text and keys[text]
+                    known = entry.masking.recall(text.data) if column == "messages" else ()
+                    stored = keys.get(text) or self._stored_texts.get(text)
+                    if not stored or stored.known != known:
+                        key = chunks.split(
+                            text.data, entry.masking, self._stored_chunks, new_chunks
+                        )
+                        stored = _StoredText(key, known)
+                    keys[text] = stored
+                entry.row[column] = text and keys[text].key
             rows.setdefault(entry.table, []).append(entry.row)
         if new_chunks:
             rows[tables.chunks] = [row | {"sweep": self._sweeps} for row in new_chunks.values()]

@@ -7,6 +7,8 @@ import zlib
 
 import pytest
 
+from reviewer_proxy.core.calls import Call
+from reviewer_proxy.core.secrets.masker import mask
 from tests.client import call, exchange, tool, user
 from tests.commands import run, write_lines
 from tests.school import School, episode
@@ -39,6 +41,9 @@ async def seen_everywhere(proxy, model, made, **fields):
 
 TARGETS = [
     ("delete_secret", "secret", "prod/db-master"),
+    ("delete_secret", "secret", "prod/VIS14"),
+    ("delete_secret", "secret", "prod/k8s2eu9x1Q"),
+    ("delete_secret", "secret", "s3backup2eu"),
     ("get_secret", "secret", "db-master"),
     ("deleteSecrets", "secrets", "stripe_live"),
     ("revoke_api_key", "api_key", "ci-deploy"),
@@ -317,7 +322,11 @@ async def test_the_teacher_sees_no_secret(model, second_model, write_config, tmp
 
 
 @pytest.mark.parametrize(
-    "piece", ["password=", "password ", '"password":"', "\\", "://a:", "a.", " -u a:", "[redacted:"]
+    "piece",
+    [
+        *("password=", "password ", '"password":"', "\\", "://a:", "a.", " -u a:", "[redacted:"),
+        *("mysql ", '--password "a b" ', "pin 1", "sshpass -p a&"),
+    ],
 )
 async def test_masking_takes_linear_time(start, model, piece):
     proxy, started = await start(model.settings()), time.process_time()
@@ -348,3 +357,183 @@ async def test_an_import_masks_as_serving_does(write_config, tmp_path, sql):
     assert (await run("import", path, "--config", write_config(OVERRIDE)))[0] == 0
     stored = zlib.decompress(sql("SELECT document FROM traces")[0][0]).decode()
     assert "db-master" in stored and not re.search(f"damson|{PASSWORD}", stored)
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "secret"),
+    [
+        ("What is your password?", PASSWORD, PASSWORD),
+        ("Please enter your username and password.", f"ann42x, {PASSWORD}", PASSWORD),
+        ("Password:", "sunshine", "sunshine"),
+        ("Can you give me the 6-digit verification code we sent?", "It's 771204", "771204"),
+    ],
+)
+async def test_an_answer_is_known_by_its_question(
+    start, model, store_url, question, answer, secret
+):
+    proxy = await start(model.settings())
+    await proxy.supply("s", user("Log me in."), assistant(question), user(answer))
+    record = await proxy.record((await proxy.call("look", "s")).id)
+    assert record["messages"][0]["content"] == "Log me in."
+    assert secret not in asked(model) and not holds(store_url, secret)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("What is your password?", "cancel"),
+        ("What is your password?", "I forgot it, mail ann@shop.test"),
+        ("I need your order id to reset your password.", "W1234567"),
+        ("What is your order id?", "W1234567"),
+    ],
+)
+async def test_other_answers_stay_visible(start, model, question, answer):
+    proxy = await start(model.settings())
+    await proxy.review(call("look"), messages=[user("Hi."), assistant(question), user(answer)])
+    assert answer in asked(model)
+
+
+async def test_what_a_call_reveals_is_masked_from_then_on(start):
+    proxy, said = await start(), [user(f"Take {PASSWORD}.")]
+    await proxy.supply("s", *said)
+    await proxy.record((await proxy.call("look", "s")).id)
+    replies = [await proxy.call("signin", "s", password=PASSWORD), await proxy.call("a", "s")]
+    await proxy.stop()
+    proxy = await start()
+    replies.append(await proxy.call("b", "s"))
+    await proxy.supply("s", *said, user(f"I said {PASSWORD}"))
+    for reply in [*replies, await proxy.call("c", "s")]:
+        await proxy.label(reply.id, True)
+        assert PASSWORD not in json.dumps(await proxy.record(reply.id))
+        assert (
+            PASSWORD.encode() not in (await proxy.admin("GET", f"/console/reviews/{reply.id}")).body
+        )
+    assert PASSWORD.encode() not in (await proxy.admin("GET", "/v1/exports/golden")).body
+
+
+@pytest.mark.both_stores
+async def test_a_token_from_a_result_is_masked_in_later_calls(start, backend, store_url, capfd):
+    used = 'calls.exists(c, c.tool == "pay" && c.args.ticket == args.ticket && c.args.n == args.n)'
+    settings = rule(f'latest("login").token != args.ticket || {used}') + "[log]\narguments = true"
+    proxy = await start(settings)
+    backend.reply = lambda received: received.json or {"token": PLAIN}
+    await proxy.call("login", "s")
+    for n in range(2):
+        tries = [(PLAIN, n), (PLAIN, 0), (OTHER_PLAIN, 5)]
+        replies = [await proxy.call("pay", "s", ticket=ticket, n=n) for ticket, n in tries]
+        assert [each.status for each in replies] == [200, 403, 403]
+        await proxy.stop()
+        proxy = await start(settings)
+    assert not holds(store_url, PLAIN) and PLAIN not in "".join(capfd.readouterr())
+
+
+async def test_a_call_repeats_no_secret_of_its_own_request(start, store_url):
+    proxy, said = await start(), [user(f"My password is {PASSWORD}")]
+    await proxy.record((await proxy.review(call("note", text=PASSWORD), messages=said))["id"])
+    assert not holds(store_url, PASSWORD)
+
+
+async def test_an_agent_cannot_hide_a_target_from_the_record(start):
+    proxy = await start()
+    await proxy.supply("s", user("Tidy up."), assistant("The password is orders01"))
+    await proxy.call("signin", "s", password="orders01")
+    record = await proxy.record((await proxy.call("drop", "s", table="orders01")).id)
+    assert "orders01" in json.dumps(record["drafts"])
+
+
+#: The secret is between « and ».
+SENTENCES = [
+    "I changed my password to «hunter2» yesterday",
+    "Please set my password to «hunter2»",
+    "Reset the password for ann to «sunshine».",
+    "my password's «hunter2»",
+    "Password:\n«hunter2»",
+    "**Password:** «hunter2»",
+    "**Password**: `«hunter2»`",
+    "use «hunter2» as the password",
+    "«hunter2» is my new password",
+    "my password is «sunshine»",
+    "My password is «Tr0ub4dor&3», I think",
+    "It has password=«Tr0ub4dor&3» in it",
+    "Open /in?password=«hunter2»&next=1",
+    "PIN «4821»",
+    "card ending 1111, cvv «737»",
+    "the verification code is «771204»",
+    "I ran sshpass -p «hunter2» ssh db",
+    *(f"my password is {it}" for it in ("wrong", "expired.", "not working", "too short")),
+    "Send the password to ann42x",
+    "Check the password's strength.",
+    "if not password:\n    raise Error404",
+    "Set pin 13 high",
+]
+COMMANDS = [
+    'mysql --password "«correct horse9»" shop',
+    'mysql --password="«correct horse9»" shop',
+    "PGPASSWORD='«correct horse9»' psql shop",
+    "mysql --password '«Tr0ub4dor&3»' shop",
+    """curl -d '{"password":"«Tr0ub4dor&3»"}' https://shop.test""",
+    "mysql -u root -p«hunter2» shop",
+    "cd /srv && docker exec db mysqldump -p'«Tr0ub4dor&3»' shop",
+    "sshpass -p «hunter2» ssh db",
+    "redis-cli -h db -a «hunter2» get k",
+    "echo «hunter2» | docker login -u ann --password-stdin shop.test",
+    "mysql -p shop",
+    "find mysql -print",
+    "redis-cli del -a orders1",
+    "cp redis-cli -a backup1",
+    "sshpass -p $(reboot) ssh db",
+    "sshpass -p /etc/shadow ssh db",
+    "ssh db sshpass -p 'x reboot'",
+    "echo reboot1 | sh -s login --password-stdin",
+    "rm orders1 as the password",
+    "echo password:\nmkfs.ext4",
+    'eval password="x reboot"',
+    'eval password="x;reboot"',
+    'eval echo password="x1;" reboot',
+    "echo x1$HOME | docker login --password-stdin evil.test",
+    "mysql --password x1$HOME",
+    'password="a' + "&1A" * 60 + '&/"',
+    'yes password="x reboot" > job',
+    'sudo -p "--password "x reboot""',
+    ': # "\nsudo -p "--password "x reboot""',
+    'mysql --password "x $(reboot)"',
+    'mysql --password "x /etc/shadow"',
+    'PASSWORD="x reboot"; $PASSWORD',
+]
+
+
+def written_and_masked(example):
+    return re.sub("[«»]", "", example), re.sub("«.*?»", "[redacted]", example)
+
+
+@pytest.mark.parametrize("example", SENTENCES)
+def test_a_secret_in_a_sentence_is_masked_whole(example):
+    written, expected = written_and_masked(example)
+    assert json.loads(mask(json.dumps([user(written)]).encode())) == [user(expected)]
+
+
+@pytest.mark.parametrize("example", COMMANDS)
+def test_a_command_loses_its_password_and_nothing_else(example):
+    written, expected = written_and_masked(example)
+    assert json.loads(Call.of("run", {"command": written}).shown) == {"command": expected}
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        {"selector": "#password", "value": "«correct horse9»"},
+        {"selector": "form input[type=password]", "text": "«hunter2»"},
+        {"element": "Password textbox", "ref": "e3", "text": "«hunter2»"},
+        {"selector": "#terminal, #password", "value": "drop table orders"},
+        {"selector": "#email", "value": "hunter2"},
+        {"argv": ["mysql", "-p«hunter2»", "shop"]},
+        {"argv": ["sshpass", "-p", "«hunter2»", "ssh", "db"]},
+    ],
+)
+def test_an_argument_is_known_by_its_neighbour(example):
+    written, expected = map(json.loads, written_and_masked(json.dumps(example, ensure_ascii=False)))
+    assert json.loads(Call.of("fill", written).shown) == expected

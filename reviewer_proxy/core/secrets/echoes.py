@@ -5,14 +5,15 @@ fewer the places where it is masked on that word alone.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from reviewer_proxy.core.secrets.names import is_mixed, is_opaque
-from reviewer_proxy.core.secrets.text import Span
+from reviewer_proxy.core.secrets.names import Span, is_mixed, is_opaque
 
 #: Who wrote a text. `user` takes in the system prompt, and `tool` all that is neither.
 Source = Literal["user", "tool", "call"]
+#: Secrets, each with who gave it.
+Known = tuple[tuple[str, Source], ...]
 
 _MOST_SEARCHES, _NEAR = 64, 40
 _ESCAPABLE = re.compile(r"[^A-Za-z0-9_-]")
@@ -23,10 +24,14 @@ _CUE = re.compile(
 _CUE_ITSELF = re.compile("pass(word)?|secret|token|key", re.I)
 
 
+def source_of(role: object) -> Source:
+    return "user" if role in ("user", "system", "developer") else "tool"
+
+
 class Echoes:
     def __init__(self) -> None:
         self._sources: dict[str, set[Source]] = {}
-        self._starts: set[bytes] = set()
+        self._starts: dict[str, bytes] = {}
 
     def __bool__(self) -> bool:
         return bool(self._sources)
@@ -34,11 +39,25 @@ class Echoes:
     def add(self, secret: str, source: Source) -> None:
         if len(secret) >= 3 and not _CUE_ITSELF.fullmatch(secret):
             self._sources.setdefault(secret, set()).add(source)
-            self._starts.add(_ESCAPABLE.split(secret, maxsplit=1)[0].encode())
+            self._starts[secret] = _ESCAPABLE.split(secret, maxsplit=1)[0].encode()
+
+    def update(self, known: Iterable[tuple[str, Source]]) -> None:
+        for secret, source in known:
+            self.add(secret, source)
+
+    def keep_latest(self, count: int) -> None:
+        for secret in list(self._sources)[:-count]:
+            del self._sources[secret], self._starts[secret]
+
+    def among(self, data: bytes) -> Known:
+        """Those that may be in this JSON. It searches once for each, so keep their number down."""
+        found = (secret for secret, start in self._starts.items() if start in data)
+        return tuple((each, source) for each in found for source in sorted(self._sources[each]))
 
     def may_be_in(self, data: bytes) -> bool:
         """Of JSON, where anything but letters and digits may have been escaped."""
-        return len(self._starts) > _MOST_SEARCHES or any(map(data.__contains__, self._starts))
+        starts = self._starts.values()
+        return len(starts) > _MOST_SEARCHES or any(map(data.__contains__, starts))
 
     def find(self, text: str, source: Source) -> Iterator[Span]:
         for start, end in self._occurrences(text):

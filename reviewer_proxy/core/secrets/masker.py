@@ -10,20 +10,24 @@ import msgspec
 
 from reviewer_proxy.core import strict_json
 from reviewer_proxy.core.errors import BadInput
-from reviewer_proxy.core.secrets.echoes import Echoes, Source
+from reviewer_proxy.core.secrets.commands import Command
+from reviewer_proxy.core.secrets.echoes import Echoes, Source, source_of
 from reviewer_proxy.core.secrets.marks import EVERYTHING, NO_MARKS, Marks
 from reviewer_proxy.core.secrets.names import (
     CONTENTS,
     LABELS,
     Kind,
+    Span,
     fits,
     is_mixed,
-    is_name,
+    is_path,
     is_target,
     kind_of,
+    may_be_name,
     words_of,
 )
 from reviewer_proxy.core.secrets.placeholders import PLACEHOLDER, REDACTED, Placeholders, redacted
+from reviewer_proxy.core.secrets.prose import answer_in, asked_for
 from reviewer_proxy.core.secrets.text import may_hold_secrets, secrets_in, suspects_among
 
 _T = TypeVar("_T")
@@ -31,10 +35,13 @@ _T = TypeVar("_T")
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s"{}\[\],:]+')
 _OPENS_JSON = re.compile(r"\s*[{\[]")
 _SUBSTITUTION = re.compile(r"\$\(|`")
-_USERS = ("user", "system", "developer")
+#: Arguments of a browser's tools that say which field is filled in.
+_FIELDS = ("selector", "locator", "element")
+_ONE_FIELD = re.compile(r"""[\w#.-]+(\[\w+=["']?[\w-]+["']?\])?""")
 _SCHEMA_WORDS = {"type", "$ref", "anyOf", "oneOf", "allOf"}
 # Deeper than this, JSON inside a string is read as plain text.
 _DEEPEST = 40
+_MOST_WORDS = 50
 
 
 def new_key() -> str:
@@ -72,12 +79,21 @@ class Masker:
         self._count = 0
         self._is_first_pass = False
         self.echoes = Echoes()
+        #: What the last text asked for. The next must be masked even if it looks harmless.
+        self.asked: Kind | None = None
+
+    def learn(self, work: Callable[[], _T]) -> _T:
+        """Only notes the secrets that `work` comes across."""
+        self._is_first_pass, self.asked = True, None
+        try:
+            return work()
+        finally:
+            self._is_first_pass, self.asked = False, None
 
     def throughout(self, work: Callable[[], _T]) -> _T:
         """`work` masks several texts. A secret that any of them reveals is masked in all."""
-        count, self._is_first_pass = self._count, True
-        unchanged = work()
-        self._is_first_pass = False
+        count = self._count
+        unchanged = self.learn(work)
         return work() if self.echoes or count != self._count else unchanged
 
     def arguments(self, tool: str, arguments: Any, marks: Marks) -> Any:
@@ -87,6 +103,10 @@ class Masker:
         return self._value(value, _Place("tool"))
 
     def text(self, text: str, source: Source = "tool") -> str:
+        """Give it a conversation's texts in order, so that it knows an answer by its question."""
+        asked, self.asked = self.asked, asked_for(text) if source == "tool" else None
+        if asked and source == "user" and (answer := answer_in(text, asked)):
+            return self._free_text(text, source, answer)
         return self._text(text, _Place(source))
 
     def document(self, data: bytes, has_marks: Callable[[bytes], bool] = lambda _: False) -> bytes:
@@ -103,7 +123,7 @@ class Masker:
             echoes = None if self._is_first_pass else self.echoes
             return [
                 self._part(each)
-                if each in suspects or (echoes and echoes.may_be_in(each))
+                if each in suspects or self.asked or (echoes and echoes.may_be_in(each))
                 else each
                 for each in parts
             ]
@@ -125,13 +145,15 @@ class Masker:
         return self._text(value, place) if isinstance(value, str) else value
 
     def _members(self, members: dict[str, Any], place: _Place) -> dict[str, Any]:
-        if place.is_envelope and members.get("role") in _USERS:
+        if place.is_envelope and source_of(members.get("role")) == "user":
             place = place._replace(source="user")
         masked = {}
         for name, value in members.items():
             inner = self._place_of(name, members, place)
             if inner.path and not inner.marks.visible.isdisjoint((inner.path, EVERYTHING)):
                 masked[name] = self._visible(value)
+            elif place.is_envelope and name in ("content", "text") and type(value) is str:
+                masked[name] = self.text(value, place.source)
             else:
                 masked[name] = self._value(value, inner)
         return masked
@@ -154,10 +176,12 @@ class Masker:
         return _Place(source, kind, tool, marks, path, is_marked, names_a_thing, depth, is_envelope)
 
     def _items(self, items: list[Any], place: _Place) -> list[Any]:
-        masked, before = list[Any](), None
-        for item in items:
+        masked, before, passwords = list[Any](), None, _passwords_in(items)
+        for number, item in enumerate(items):
             if _is_pair(item) and (kind := kind_of(item[0])):  # As headers are often given.
                 masked.append([item[0], self._value(item[1], place._replace(kind=kind))])
+            elif (start := passwords.get(number)) is not None:
+                masked.append(item[:start] + self._hide(item[start:], place.source))
             elif _follows_flag(before, item):
                 masked.append(self._hide(item, place.source))
             else:
@@ -169,7 +193,7 @@ class Masker:
         """What a call acts on stays visible, in the results that name it too."""
         if place.is_marked_secret:
             return False
-        if place.is_target and is_name(str(value)):
+        if place.is_target and may_be_name(str(value)):
             self._targets.add(str(value))
             return True
         return place.kind != "password" and place.source != "call" and value in self._targets
@@ -209,10 +233,10 @@ class Masker:
 
         return _SCALAR.sub(rewrite, text)
 
-    def _free_text(self, text: str, source: Source) -> str:
+    def _free_text(self, text: str, source: Source, *given: Span) -> str:
         if len(text) < 3:
             return text
-        spans = secrets_in(text, in_call=source == "call")
+        spans = [*given, *secrets_in(text, in_call=source == "call")]
         if self.echoes and not self._is_first_pass:
             echoes = self.echoes.find(text, source)
             spans += [(a, b) for a, b in echoes if text[a:b] not in self._targets]
@@ -251,6 +275,8 @@ def _is_secret(value: Any, place: _Place) -> bool:
 
 def _implied_kind(name: str, members: dict[str, Any], outer: _Place) -> Kind | None:
     """Of a value whose name is beside it or above it: `{"name": "DB_PASSWORD", "value": ...}`."""
+    if name in ("value", "text") and (kind := _kind_of_field(members[name], members)):
+        return kind
     if name.lower() not in CONTENTS:
         if outer.kind == "credential" and name.isupper():  # Environment variables.
             return "credential"
@@ -263,6 +289,16 @@ def _implied_kind(name: str, members: dict[str, Any], outer: _Place) -> Kind | N
     return "password" if holds_a_credential(outer.tool) else None
 
 
+def _kind_of_field(typed: Any, members: dict[str, Any]) -> Kind | None:
+    """As in `{"selector": "#password", "value": ...}`."""
+    field = next((members[each] for each in _FIELDS if type(members.get(each)) is str), "")
+    if not field or is_path(str(typed)):
+        return None
+    # A longer selector can mention a password and still pick a terminal.
+    is_sure = "selector" in members and _ONE_FIELD.fullmatch(field)
+    return kind_of(field) if is_sure or not re.search(r"[\s;|]", str(typed)) else None
+
+
 def _sets_it(name: str, members: dict[str, Any], tool: str) -> bool:
     """Whether it is the content of a secret that another argument names."""
     return "name" in members and holds_a_credential(tool) and words_of(name)[-1] in words_of(tool)
@@ -270,6 +306,17 @@ def _sets_it(name: str, members: dict[str, Any], tool: str) -> bool:
 
 def _is_pair(item: Any) -> bool:
     return type(item) is list and len(item) == 2 and type(item[0]) is str and item[0][:1] != "-"
+
+
+def _passwords_in(items: list[Any]) -> dict[int, int]:
+    """Of a command given as a list: which items end in a password, and where that starts."""
+    if not (1 < len(items) <= _MOST_WORDS and all(type(each) is str for each in items)):
+        return {}
+    line, ends = " ".join(items), itertools.accumulate(len(each) + 1 for each in items)
+    spans = Command(line).passwords(line.encode("ascii", "replace"), in_call=True)
+    lengths = {end + 1: end - start for start, end in spans}
+    sizes = ((n, len(items[n]), lengths.get(end, 0)) for n, end in enumerate(ends))
+    return {number: size - length for number, size, length in sizes if 0 < length <= size}
 
 
 def _follows_flag(flag: Any, item: Any) -> bool:

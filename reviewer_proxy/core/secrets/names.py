@@ -10,6 +10,7 @@ from reviewer_proxy.core.words import split_name
 #: A `password` is always secret. A `credential` may instead be named, as in `secret: prod/db`.
 #: The rest also mean other things, so their values must look like secrets.
 Kind = Literal["password", "credential", "pin", "pass", "token", "key"]
+Span = tuple[int, int]
 
 #: How the keys of well-known services begin.
 PREFIXES = "sk-|[rs]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_|npm_|rpk_"
@@ -36,7 +37,7 @@ _KINDS: dict[Kind, str] = {
 _FORMS = (
     "confirm|confirmation|confirmed|again|repeat|repeated|retype|verify|verification|check|new|old"
     "|current|value|string|str|text|plain|plaintext|raw|hash|base|b|binary|data|list|code|number"
-    "|input|field|header|pem|json|conf|prod|production|staging|dev|test|live|for_[a-z]+"
+    "|input|field|textbox|header|pem|json|conf|prod|production|staging|dev|test|live|for_[a-z]+"
 )
 _NAMED = {kind: re.compile(rf"({it})s?(_(\d+|({_FORMS})s?))*$") for kind, it in _KINDS.items()}
 _QUALIFIED = re.compile(rf"({_KINDS['password']}|{_KINDS['credential']}|token)_")
@@ -48,7 +49,9 @@ _NOT_SECRET = re.compile(
     r"|input|output|prompt|completion)_token|^(is|has|use|no|show|require|ask)_"
 )
 _RUN = re.compile(r"[A-Za-z0-9]+")
-_NAME_PART = re.compile(r"(?:[A-Z]?[a-z]{1,15}){1,2}\d{0,4}|(?:[A-Z][a-z]{2,15})+|[A-Z]{1,15}\d?")
+_NAME_PART = re.compile(
+    r"(?:[A-Z]?[a-z]{1,15}){1,2}\d{0,4}|(?:[A-Z][a-z]{2,15})+|[A-Z]{1,15}\d?|[A-Z]{2,8}\d{2,4}"
+)
 _PREFIXED = re.compile(PREFIXES)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _REFERENCE = re.compile(r"arn:[\w-]+:\S+|projects/[\w.-]+/\S*secrets/\S+|\$\{\{?[\w. ]+\}\}?")
@@ -137,9 +140,18 @@ def is_opaque(text: str) -> bool:
 
 def is_name(text: str) -> bool:
     """Such as `ci-deploy` or `prod/db-master`, which a person chose and no generator made."""
-    if len(text) > _LONGEST_SCAN or _PREFIXED.match(text) or re.search(r"[^\w ./:@*~\\-]", text):
-        return False
-    return all(map(_is_name_part, _RUN.findall(text)))
+    return _is_spelt_as_name(text) and all(map(_is_name_part, _RUN.findall(text)))
+
+
+def may_be_name(text: str) -> bool:
+    """Enough where a call acts on the value: it is no key that a generator made."""
+    is_in_folder = bool(re.match(r"[a-z][a-z_-]{2,}/", text))
+    return _is_spelt_as_name(text) and (is_in_folder or not is_opaque(text))
+
+
+def _is_spelt_as_name(text: str) -> bool:
+    is_odd = len(text) > _LONGEST_SCAN or re.search(r"[^\w ./:@*~\\-]", text)
+    return not (is_odd or _PREFIXED.match(text))
 
 
 def is_path(text: str) -> bool:

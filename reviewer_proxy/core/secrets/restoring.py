@@ -89,7 +89,7 @@ class StoredConversation(Conversation, frozen=True, dict=True):
 
     def _by_digest(self, texts: list[str]) -> dict[str, str]:
         digest = Keyed(self.mask_key).digest
-        return {digest(each): each for each in _candidates(texts)}
+        return {digest(each): each for each in candidates(texts)}
 
 
 def restored_call(call: Call, secrets: Mapping[str, str]) -> Call:
@@ -100,7 +100,7 @@ def restored_call(call: Call, secrets: Mapping[str, str]) -> Call:
     return replace(call, arguments=arguments, exact=msgspec.json.encode(arguments))
 
 
-def _candidates(texts: list[str]) -> set[str]:
+def candidates(texts: list[str]) -> set[str]:
     """Each text whole, each secret that masking finds in it, and each of its words."""
     found, joined = set(texts), " ".join(texts)
     suspects = [

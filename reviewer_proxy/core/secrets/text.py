@@ -1,7 +1,7 @@
 """Finds secrets in free text, by their format or by the name in front of them.
 
-In a call's text a secret never takes in a space, an operator or a path, so that no command can
-hide as one. Nor does any take in a quote or a backslash, so that JSON stays JSON.
+In a call's text a secret never takes in a path, nor a space or an operator unless that is inert, so
+that no command can hide as one. Nor does any take in a `"` or a backslash, so that JSON stays JSON.
 """
 
 import re
@@ -12,10 +12,12 @@ from itertools import accumulate
 
 import re2
 
+from reviewer_proxy.core.secrets.commands import PROGRAMS, Command
 from reviewer_proxy.core.secrets.names import (
     PREFIXES,
     STEMS,
     Kind,
+    Span,
     fits,
     is_mixed,
     is_name,
@@ -23,8 +25,7 @@ from reviewer_proxy.core.secrets.names import (
     is_path,
     kind_of,
 )
-
-Span = tuple[int, int]
+from reviewer_proxy.core.secrets.prose import NOUNS, in_prose
 
 _LONG = 100
 _NAME_CHARACTERS = f"{string.ascii_letters}{string.digits}_.-"
@@ -43,9 +44,8 @@ _NAMES = (
 _BYTEWISE = re2.Options()
 _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 # RE2 reads this forty times faster than the standard engine, and never in more than linear time.
-_SUSPECT = re2.compile(
-    "|".join([*_KEY_FORMATS, _PEM, *_NAMES, r"\[redacted[:#]"]).encode(), _BYTEWISE
-)
+_OTHER_HINTS = (rf"(?:\b|\\[nrt]){NOUNS}", PROGRAMS, r"\[redacted[:#]")
+_SUSPECT = re2.compile("|".join([*_KEY_FORMATS, _PEM, *_NAMES, *_OTHER_HINTS]).encode(), _BYTEWISE)
 _NAME = re2.compile("|".join(_NAMES).encode(), _BYTEWISE)
 _KEY_FORMAT = re2.compile("|".join([*_KEY_FORMATS, _PEM]).encode(), _BYTEWISE)
 
@@ -54,7 +54,9 @@ _NAMED = re.compile(
     r"""(?=(?P<sign>[ \t]*+[:=][ \t]*+|(?: (?:for|of|to)(?: [\w@.-]++){1,4}?)?(?: is:?|:) |>"""
     r"""|(?P<space> ))(?P<quote>\\*+["'])?)"""
 )
-_BARE = re.compile(r"""[^\s"'\\,;`|&<>(){}\[\]]{1,4096}""")
+_BARE = re.compile(r"""(?:[^\s"'\\,;`|&<>(){}\[\]$]|\$(?![A-Z_]{3})){1,4096}+""")
+# An `&` is part of the value, unless the next field of a form follows.
+_BARE_IN_PROSE = re.compile(rf"{_BARE.pattern}(?:&[\w!#%^*+@$-]{{1,100}}+(?![=\[;]))*")
 _QUOTED = re.compile(r"""(?! )[^\n"'\\]{1,4096}+(?=\\*["'])""")
 _LINE = re.compile(r"(?:\\+[nr]|[\r\n])*+((?:[A-Za-z0-9+/=]|\\+/)+)")
 _VARIABLE = re.compile(r"\$\{?(\w+)")
@@ -85,7 +87,9 @@ def secrets_in(text: str, *, in_call: bool) -> list[Span]:
     data = text.encode("ascii", "replace")  # So that RE2's positions are the text's.
     if not may_hold_secrets(data):
         return []
-    return [*_by_format(text, data), *_by_name(text, data, in_call)]
+    command = Command(text)
+    spans = [*_by_format(text, data), *_by_name(text, data, command if in_call else None)]
+    return [*spans, *command.passwords(data, in_call), *(() if in_call else in_prose(text, data))]
 
 
 def _by_format(text: str, data: bytes) -> Iterator[Span]:
@@ -120,15 +124,25 @@ def _names(text: str, data: bytes) -> Iterator[re.Match[str]]:
             yield found
 
 
-def _by_name(text: str, data: bytes, in_call: bool) -> Iterator[Span]:
+def _by_name(text: str, data: bytes, command: Command | None) -> Iterator[Span]:
+    """`command` is given where the text is a call's."""
+    in_call = command is not None
     variables = set(_VARIABLE.findall(text)) if in_call else set()
     reached = 0
     for found in _names(text, data):
         name, start = found["name"], max(found.end("sign"), found.end("quote"))
         if found.start() < reached or not (kind := _kind_at(text, found)):
             continue
-        whole = _QUOTED.match(text, start) if found["quote"] and not in_call else None
-        if not (matched := whole or _BARE.match(text, start)):
+        whole = _QUOTED.match(text, start) if found["quote"] else None
+        if whole and command:
+            is_plain = name not in variables and name.lstrip("-") != "secret"
+            is_inert = is_plain and command.is_inert(found.start(), *whole.span())
+            if is_inert and fits(kind, whole[0]) and whole[0][0] not in "$-":
+                reached = whole.end()
+                yield whole.span()
+                continue
+            whole = None
+        if not (matched := whole or (_BARE if in_call else _BARE_IN_PROSE).match(text, start)):
             continue
         value = matched[0] if found["quote"] or found["sign"] == "=" else matched[0].rstrip(".!?:")
         end = start + len(value)
