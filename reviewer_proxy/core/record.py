@@ -49,7 +49,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     duplicate_of: str | None = None
     round: int = 1
     #: The name of the agent's key, and the id of the W3C trace that the request was part of.
-    key: str = ""
+    caller: str = ""
     trace: str = ""
     #: None while a shadow review is under way.
     verdict: Verdict | None = None

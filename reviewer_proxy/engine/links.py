@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import msgspec
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from msgspec.structs import replace
 
 from reviewer_proxy.core.background import Background
@@ -25,9 +25,11 @@ from reviewer_proxy.store.activity import Counted
 from reviewer_proxy.store.records import Store
 
 LINK_SECONDS = 120
-#: A call meets these first, in this order, and any other after them.
-_EARLY_DOORS: dict[Door, int] = {"model": 0, "hook": 1}
-_MOST_KEYS, _MOST_TURNS, _MOST_SIGHTINGS = 50_000, 8, 256
+#: A call passes a model proxy, then a hook, then any other entry point.
+_EARLY: tuple[Door, ...] = ("hook", "model")
+_EARLIER: dict[Door, tuple[Door, ...]] = {"model": (), "hook": ("model",)}
+_MOST_KEYS, _MOST_TURNS, _MOST_TOOLS, _MOST_SIGHTINGS = 50_000, 8, 1000, 256
+_LONGEST_VALUE, _LARGE_CALL = 200, 4096
 #: How long another process may take to store a review, and how far its clock may be out.
 _LAG_SECONDS, _SKEW_SECONDS = 0.3, 5
 
@@ -70,7 +72,7 @@ def _may_be_retry(review: Review) -> bool:
 
 
 def _caller(review: Review) -> Hashable:
-    return review.backend, review.key, review.user
+    return review.backend, review.caller, review.user
 
 
 def _keys(review: Review, calls: list[Outline]) -> Iterator[tuple[Hashable, bool]]:
@@ -93,7 +95,6 @@ class _Origin(msgspec.Struct):
 
 class _Sighting(NamedTuple):
     origin: _Origin
-    stage: int
     session: str | None
     user: str | None
     values: frozenset[int]
@@ -101,50 +102,58 @@ class _Sighting(NamedTuple):
 
     @classmethod
     def of(cls, review: Review, call: Call, origin: _Origin) -> "_Sighting":
-        # A number may become text on its way into a URL, and 70 may become 70.0.
-        given = ((name, str(value)) for name, value in call.arguments.items() if value is not None)
-        values = frozenset(hash((name, text.lower().removesuffix(".0"))) for name, text in given)
+        given, is_large = call.arguments.items(), len(call.exact) > _LARGE_CALL
+        values = frozenset(hash((k, _plain(v, is_large))) for k, v in given if v is not None)
         session = None if review.door == "hook" else review.lasting_session  # The agent's own.
-        stage = _EARLY_DOORS.get(review.door, len(_EARLY_DOORS))
-        return cls(origin, stage, session, review.user, values, review.created_at)
+        return cls(origin, session, review.user, values, review.created_at)
 
     def leads_to(self, later: "_Sighting") -> bool:
         """A framework may add default arguments, and may name its session at one proxy only."""
-        names = (self.session, later.session), (self.user, later.user)
         return (
             self.values <= later.values
-            and self.stage < later.stage
             and 0 <= later.at - self.at < LINK_SECONDS
-            and all(None in pair or pair[0] == pair[1] for pair in names)
+            and (None in (self.session, later.session) or self.session == later.session)
+            and (None in (self.user, later.user) or self.user == later.user)
         )
+
+
+def _plain(value: object, is_large: bool) -> Hashable:
+    """A number may become text on its way into a URL, and 70 may become 70.0."""
+    if isinstance(value, list | dict):
+        # Reading a large call through would cost as much as its review.
+        return len(value) if is_large else msgspec.json.encode(value, order="sorted")
+    return str(value)[:_LONGEST_VALUE].lower().removesuffix(".0")
 
 
 class _Sightings:
     """Calls that a model proxy or a hook has released, and that may come by again."""
 
     def __init__(self) -> None:
-        self._by_tool: TTLCache[Hashable, deque[_Sighting]] = TTLCache(_MOST_KEYS, LINK_SECONDS)
+        self._by_tool: LRUCache[Hashable, deque[_Sighting]] = LRUCache(_MOST_TOOLS)
 
     def note(self, review: Review, origin: _Origin) -> None:
         for call in () if review.released is None else review.drafts[review.released].calls:
-            key = _tool_key(review, call)
-            self._by_tool[key] = seen = self._by_tool.get(key) or deque(maxlen=_MOST_SIGHTINGS)
+            key = _tool_key(review.door, review, call)
+            if (seen := self._by_tool.get(key)) is None:
+                self._by_tool[key] = seen = deque(maxlen=_MOST_SIGHTINGS)
             seen.append(_Sighting.of(review, call, origin))
 
     def find(self, review: Review, *, take: bool) -> _Origin | None:
-        call = review.first_call if review.door != "model" else None
-        if call and (seen := self._by_tool.get(_tool_key(review, call))):
-            again = _Sighting.of(review, call, _Origin(review.id))
-            if found := next((each for each in reversed(seen) if each.leads_to(again)), None):
-                if take:
-                    seen.remove(found)
-                return found.origin
+        if not (self._by_tool.currsize and (call := review.first_call)):
+            return None
+        for door in _EARLIER.get(review.door, _EARLY):
+            if seen := self._by_tool.get(_tool_key(door, review, call)):
+                again = _Sighting.of(review, call, _Origin(review.id))
+                if found := next((each for each in reversed(seen) if each.leads_to(again)), None):
+                    if take:
+                        seen.remove(found)
+                    return found.origin
         return None
 
 
-def _tool_key(review: Review, call: Call) -> Hashable:
+def _tool_key(door: Door, review: Review, call: Call) -> Hashable:
     """A model knows an MCP server's tool as `mcp__SERVER__TOOL`."""
-    return review.mode, call.name.rpartition("__")[2].lower()
+    return door, review.mode, call.name.rpartition("__")[2].lower()
 
 
 class Linker:
@@ -165,7 +174,7 @@ class Linker:
 
     def note_shadowed(self, review: Review) -> None:
         """Its call is on its way before its verdict is in."""
-        if review.door in _EARLY_DOORS:
+        if review.door in _EARLY:
             self._under_way[review.id] = origin = _Origin(review.id)
             self._sightings.note(review, origin)
             self._publish(review)
@@ -176,7 +185,7 @@ class Linker:
         if origin and origin.id != review.id and not review.first_rejected:
             return replace(review, duplicate_of=origin.id)
         review = self._with_links(review)
-        if review.door in _EARLY_DOORS and review.released is not None:
+        if review.door in _EARLY and review.released is not None:
             if origin is None:
                 self._sightings.note(review, origin := _Origin(review.id))
                 self._publish(review)
@@ -210,7 +219,7 @@ class Linker:
             for review in await self._store.ask(links.reviews_named, unknown) if unknown else ():
                 self._known[review.id] = None
                 self._turns.note(review, self._turns.find(review) if review.retry_of else None)
-                if review.door in _EARLY_DOORS:
+                if review.door in _EARLY:
                     origin = _Origin(review.id, Counted.of(review, review.tool))
                     self._sightings.note(review, origin)
 

@@ -98,7 +98,7 @@ def open_review(
         mode=policy.mode,
         strategy=request.strategy or policy.strategy,
         user=context.user,
-        key=tracing.key_name(),
+        caller=tracing.key_name(),
         trace=tracing.trace_id(),
         bundle=pipeline.bundle.version,
         drafts=context.with_secrets_marked(request.drafts),
