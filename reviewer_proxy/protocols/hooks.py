@@ -1,6 +1,7 @@
 """The hook formats of coding agents. Standard library only, so that the hook starts quickly."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from reviewer_proxy.protocols.keys import fold
@@ -8,7 +9,7 @@ from reviewer_proxy.protocols.keys import fold
 #: Between the agent's own JSON and its transcript, in what the command posts.
 SEPARATOR = b"\0"
 LONGEST_TRANSCRIPT = 8 * 2**20
-_EVENT_KEYS = ("hookeventname", "hookevent", "eventname")
+EVENT_KEYS = ("hookeventname", "hookevent", "eventname")
 
 #: Anything more would skip the permission prompt that the user would otherwise get.
 NO_OBJECTION: dict[str, Any] = {}
@@ -17,11 +18,15 @@ NO_OBJECTION: dict[str, Any] = {}
 def event_in(payload: bytes) -> str:
     """The event's name, folded. It is "" where the payload gives none, or two, or is not JSON."""
     try:
-        pairs = json.loads(payload, object_pairs_hook=tuple)
-        [name] = {fold(value) for key, value in pairs if value and fold(key) in _EVENT_KEYS}
+        return event_among(json.loads(payload, object_pairs_hook=tuple))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return ""
-    return name
+
+
+def event_among(members: Iterable[tuple[str, object]]) -> str:
+    given = [value for key, value in members if value and fold(key) in EVENT_KEYS]
+    names = {fold(each) if isinstance(each, str) else "" for each in given}
+    return names.pop() if len(names) == 1 else ""
 
 
 def is_over(event: str) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Self
 
 import msgspec
@@ -43,11 +43,13 @@ class Fields(dict[str, bytes]):
 
     @classmethod
     def read(cls, data: bytes | Raw, what: str) -> Self:
-        return cls().adding(data, what)
+        return cls().adding(members(data, what), what)
 
-    def adding(self, data: bytes | Raw, what: str, *, keep: Collection[str] = ()) -> Self:
+    def adding(
+        self, given: Iterable[tuple[str, Raw]], what: str, *, keep: Collection[str] = ()
+    ) -> Self:
         """A key may come again only with the same value, unless it is one to `keep` as it was."""
-        for written, raw in members(data, what):
+        for written, raw in given:
             key, value = fold(written), bytes(raw)
             if value != b"null" and self.setdefault(key, value) != value and key not in keep:
                 raise BadInput(f"{what} has `{written[:64]}` twice, with different values")
@@ -81,7 +83,8 @@ class AnyCall(msgspec.Struct, frozen=True):
         fields = Fields.read(data, "a tool call")
         wrappers = [key for key in WRAPPERS.intersection(fields) if fields[key].startswith(b"{")]
         for wrapper in wrappers:
-            fields.adding(fields.pop(wrapper), "a tool call", keep=("type", *IDS))
+            inner = members(fields.pop(wrapper), "a tool call")
+            fields.adding(inner, "a tool call", keep=("type", *IDS))
         is_free_text = "custom" in wrappers or b"custom" in fields.get("type", b"")
         call = cls.of(fields, is_free_text=is_free_text)
         for key in fields.keys() - _KNOWN:

@@ -22,8 +22,8 @@ from reviewer_proxy.engine.engine import Engine
 from reviewer_proxy.engine.review import ReviewRequest
 from reviewer_proxy.prompting.feedback import in_place_of_a_result, unavailable
 from reviewer_proxy.protocols import hooks
-from reviewer_proxy.protocols.decoding import decode
-from reviewer_proxy.protocols.keys import ARGUMENTS
+from reviewer_proxy.protocols.decoding import decode, members
+from reviewer_proxy.protocols.keys import ARGUMENTS, fold
 from reviewer_proxy.protocols.tool_calls import (
     NAMES,
     WRAPPERS,
@@ -73,17 +73,19 @@ class HookRoute(msgspec.Struct, frozen=True):
         body = await read_bytes(request, request.client_max_size + hooks.LONGEST_TRANSCRIPT)
         received = time.perf_counter()
         payload, enclosed, written = body.partition(hooks.SEPARATOR)
-        event = request[_EVENT] = hooks.event_in(payload)
+        given = members(payload, "the hook's input")
+        names = ((k, decode(bytes(v), object)) for k, v in given if fold(k) in hooks.EVENT_KEYS)
+        event = request[_EVENT] = hooks.event_among(names)
         if hooks.is_over(event):
             return json_response(hooks.NO_OBJECTION)
-        fields = Fields.read(payload, "the hook's input")
+        fields = Fields().adding(given, "the hook's input")
         if not (calls := _pending_calls(event, fields)):
             return json_response(hooks.NO_OBJECTION)
         if not enclosed and agent == "claude-code" and (path := fields.text("transcriptpath")):
             written = await asyncio.to_thread(_read_own_transcript, path)
 
-        given, is_own = fields.text("sessionid"), not fields.text("agentid")
-        named = given and f"{agent}:{given}"
+        session, is_own = fields.text("sessionid"), not fields.text("agentid")
+        named = session and f"{agent}:{session}"
         asked = ReviewRequest(
             door="hook",
             backend=agent,
