@@ -58,8 +58,15 @@ class SyncEngine(_SyncApi):
 class SyncClient(_SyncApi):
     """A `Client` whose methods block. Any number of threads may share it."""
 
-    def __init__(self, url: str, key: str | None = None, *, timeout: float = DEFAULT_TIMEOUT):
-        self._client = Client(url, key, timeout=timeout)
+    def __init__(
+        self,
+        url: str,
+        key: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        fail_open: bool = False,
+    ):
+        self._client = Client(url, key, timeout=timeout, fail_open=fail_open)
         super().__init__(self._client)
 
     def __enter__(self) -> Self:

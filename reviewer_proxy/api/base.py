@@ -21,6 +21,7 @@ from reviewer_proxy.prompting.feedback import unavailable
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_LOG = logging.getLogger("reviewer_proxy")
 
 
 class ReviewResult(msgspec.Struct, frozen=True):
@@ -116,6 +117,7 @@ class Guards(ABC):
 class ReviewApi(Guards):
     _opened_on: asyncio.AbstractEventLoop | None
     _is_closed = False
+    _fails_open = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -154,6 +156,9 @@ class ReviewApi(Guards):
         try:
             return await self._at_home(lambda: self._review(body, *who))
         except Unavailable as error:
+            if self._fails_open:
+                _LOG.warning("a call was approved without a review: %s", error)
+                return ReviewResult("", "approve", 1.0, "", 0 if candidates else None)
             verdict = unavailable("api", str(error))
             return ReviewResult("", verdict.decision, verdict.risk, verdict.feedback)
 
@@ -172,6 +177,8 @@ class ReviewApi(Guards):
         The review must have been asked for with `reports_results`, in the same session and for
         the same user. Raises NotFound, Conflict or Unavailable.
         """
+        if self._fails_open and not review_id:  # The proxy never saw the call.
+            return
         if isinstance(result, BaseException):
             result, is_error = f"{type(result).__name__}: {result}", True
         who = identify(session, user)
@@ -309,4 +316,4 @@ def _only_logged() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        logging.getLogger("reviewer_proxy").warning("a tool's result was not recorded: %s", error)
+        _LOG.warning("a tool's result was not recorded: %s", error)

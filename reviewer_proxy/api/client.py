@@ -51,15 +51,24 @@ class Client(ReviewApi):
     """Has the same methods as `Engine`. `url` is that of the agents' port.
 
     Its connections live on a background thread, so one client serves any thread or event loop.
+    With `fail_open`, a call is approved if the proxy gives no verdict, as a shadow trial needs.
     """
 
-    def __init__(self, url: str, key: str | None = None, *, timeout: float = DEFAULT_TIMEOUT):
+    def __init__(
+        self,
+        url: str,
+        key: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        fail_open: bool = False,
+    ):
         if URL(url).scheme not in ("http", "https") or not URL(url).host:
             raise SetupError("the proxy's URL must start with http:// or https://")
         self._url = url.rstrip("/")
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {key.strip()}"} if key else {}
         self._timeout = timeout
+        self._fails_open = fail_open
         #: A forked process has a loop of its own, and must not share its parent's connections.
         self._pools: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
         weakref.finalize(self, _discard, self._pools)
@@ -84,7 +93,9 @@ class Client(ReviewApi):
             answer = await self._post("/v1/review", body, session, user, self._timeout)
             return msgspec.json.decode(answer, type=ReviewResult)
         except NotFound:
-            raise SetupError("that URL has no /v1/review: is it the agents' port?") from None
+            raise SetupError(
+                "that URL has no /v1/review: give the agents' port, with no path"
+            ) from None
         except msgspec.DecodeError:
             raise Unavailable("the proxy's answer could not be read") from None
 
@@ -111,7 +122,8 @@ class Client(ReviewApi):
         except TimeoutError:
             raise Unavailable("the proxy did not answer in time") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise Unavailable(f"the proxy could not be reached ({type(error).__name__})") from None
+            cause = f"{type(error).__name__} at {URL(self._url).origin()}"
+            raise Unavailable(f"the proxy could not be reached ({cause})") from None
         if 200 <= status < 300:
             return answer
         message = f"the proxy answered {status}"

@@ -1,11 +1,16 @@
 """The logger that the package writes to."""
 
 import logging
+import traceback
 from typing import Any
 
 import structlog
 
-_PLAIN = [structlog.processors.KeyValueRenderer(key_order=["event"])]
+#: Gives an exception's frames and type, but not its message, which may quote a request.
+render_exception = structlog.processors.ExceptionRenderer(
+    lambda info: "".join([*traceback.format_tb(info[2]), info[0].__name__])
+)
+_PLAIN: list[Any] = [render_exception, structlog.processors.KeyValueRenderer(key_order=["event"])]
 
 
 def get_logger() -> Any:

@@ -97,6 +97,11 @@ class HumanApproval:
             raise Unavailable("its record was erased while it was held")
         return _answer(request, review)
 
+    async def withdraw_label(self, review: Review, candidate: int) -> None:
+        """For a call that a person approved without knowing what ran while it waited."""
+        with contextlib.suppress(Unavailable):
+            await self._store.ask(decisions.withdraw_approval_label, review.id, candidate)
+
     def answered(self, request_id: str) -> None:
         """The newest copy of a call is the likeliest to have an agent that still listens."""
         waiters = (e for e in reversed(self._waiters.values()) if e.request_id == request_id)

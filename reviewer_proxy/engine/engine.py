@@ -292,6 +292,8 @@ class Engine(ReviewApi):
             verdict, other = await self.approvals.ask(review, choice, waited, request.timeout)
             if verdict.approves and request.session:
                 objection = await self._screen_again(job, review, request.session, lock, verdict)
+                if objection and objection.rejects:
+                    await self.approvals.withdraw_label(review, choice)
                 verdict = objection or verdict
         except asyncio.CancelledError:
             self._close(job, _answered(review, asked, _AGENT_LEFT))

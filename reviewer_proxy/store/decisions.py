@@ -13,6 +13,11 @@ def put_label(connection: sa.Connection, label: Label) -> None:
     connection.execute(upsert(connection, labels), label_row(label))
 
 
+def withdraw_approval_label(connection: sa.Connection, review_id: str, candidate: int) -> None:
+    which = {"review_id": review_id, "candidate": candidate, "source": "human", "correct": True}
+    connection.execute(sa.delete(labels).filter_by(**which))
+
+
 def add_audit_entry(connection: sa.Connection, author: str, action: str, subject: str) -> None:
     row = {"id": new_id(), "author": author, "action": action, "subject": subject}
     connection.execute(sa.insert(audit), row)

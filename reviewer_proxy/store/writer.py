@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-import structlog
 
 from reviewer_proxy.core.errors import Unavailable
+from reviewer_proxy.core.log import get_logger
 from reviewer_proxy.core.secrets.echoes import Known
 from reviewer_proxy.core.strict_json import RawJson
 from reviewer_proxy.store import chunks, tables
@@ -105,7 +105,7 @@ class Writer:
         with contextlib.suppress(Unavailable):
             await self.sync()
         if self._unwritten:
-            structlog.get_logger().error("records lost at shutdown", rows=len(self._unwritten))
+            get_logger().error("records lost at shutdown", rows=len(self._unwritten))
         self._task.cancel()
         self._thread.submit(self._connection.close)
         self._thread.shutdown(wait=not self._is_stalled)
@@ -162,8 +162,7 @@ class Writer:
             sweeps = await self._loop.run_in_executor(self._thread, self._write, rows, bool(keys))
         except Exception as error:
             if not self.is_failing:
-                log = structlog.get_logger()
-                log.error("store write failed; will retry", cause=cause_of(error))
+                get_logger().error("store write failed; will retry", cause=cause_of(error))
             return False
 
         if sweeps != self._sweeps or len(self._stored_chunks) > _KNOWN_CHUNKS:

@@ -3,8 +3,6 @@
 import contextlib
 import logging
 import sys
-import traceback
-from types import TracebackType
 from typing import Any, BinaryIO, cast
 
 import msgspec
@@ -12,6 +10,7 @@ import structlog
 
 from reviewer_proxy.config.settings import DEFAULT_TENANT, LogConfig
 from reviewer_proxy.core.calls import calls_in
+from reviewer_proxy.core.log import render_exception
 from reviewer_proxy.core.secrets.masker import Masker, mask_text
 from reviewer_proxy.telemetry.events import Event, ModelAsked, Reviewed
 
@@ -21,7 +20,7 @@ def configure_logs(settings: LogConfig) -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.ExceptionRenderer(_without_message),
+            render_exception,
             _render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(settings.level),
@@ -93,13 +92,6 @@ class _LibraryLogs(logging.Handler):
         # The template alone: what libraries fill into it may be a URL or a header.
         template = str(record.msg).partition("\n")[0]
         structlog.get_logger().warning(template, logger=record.name, exc_info=record.exc_info)
-
-
-def _without_message(
-    exc_info: tuple[type[BaseException], BaseException, TracebackType | None],
-) -> str:
-    """An exception's type and frames. Its message may quote a request."""
-    return "".join([*traceback.format_tb(exc_info[2]), exc_info[0].__name__])
 
 
 def _render(logger: object, method: str, entry: Any) -> bytes:

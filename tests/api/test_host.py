@@ -72,6 +72,17 @@ async def test_an_engine_patches_nothing_and_prints_nothing(tmp_path, model):
     assert await asyncio.to_thread(run, WATCHED, cwd=tmp_path) == (0, "")
 
 
+def test_a_crash_is_logged_with_its_frames_and_without_its_message():
+    code = """
+from reviewer_proxy.core.log import get_logger
+def my_reviewer(): raise KeyError("VISIBLE".lower())
+try: my_reviewer()
+except KeyError: get_logger().exception("a reviewer raised an exception")
+"""
+    _, log = run(code)
+    assert ("in my_reviewer" in log, "KeyError" in log, "visible" in log) == (True, True, False)
+
+
 async def test_a_client_needs_no_closing_and_outlives_loops_and_forks(start):
     assert await asyncio.to_thread(run, NEVER_CLOSED, (await start()).url) == (0, "")
 

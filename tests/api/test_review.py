@@ -109,6 +109,15 @@ async def test_a_proxy_that_is_down_is_unavailable():
     assert (review.decision, "could not be reached" in review.feedback) == ("unavailable", True)
 
 
+async def test_a_client_that_fails_open_runs_calls_only_when_there_is_no_verdict(start, caplog):
+    down = Client(f"http://127.0.0.1:{free_port()}", fail_open=True)
+    assert down.guard(name="refund")(lambda amount: "ran")(900) == "ran"
+    (warning,) = [each.message for each in caplog.records if each.name == "reviewer_proxy"]
+    assert "without a review" in warning
+    up = Client((await start(RULES)).url, fail_open=True)
+    assert (await up.review([refund(900)], session="s")).decision == "deny"
+
+
 async def test_a_wrong_key_or_address_is_an_exception(start, backend, monkeypatch):
     monkeypatch.setenv("AGENT_KEY", KEY)
     proxy = await start(f'{RULES}\n[keys.shop]\nkey_env = "AGENT_KEY"')

@@ -242,10 +242,12 @@ async def test_rules_see_what_ran_during_the_hold(start, backend):
     rule = """[[rules]]\ntool = "refund"\ndeny_if = 'calls.exists(c, c.tool == "chargeback")'"""
     proxy = await start(ASK_RULE + rule)
     waiting = asyncio.create_task(proxy.call("refund", "s", amount=200))
-    await proxy.held()
+    held = await proxy.held()
     await proxy.call("chargeback", "s")
     await answer(proxy, True)
     assert ((await waiting).status, len(backend.received)) == (403, 1)
+    # Left as right, the call would count as harm that the rule had done.
+    assert (await proxy.record(held))["labels"] == []
 
 
 async def test_a_held_call_takes_its_place_in_history_when_it_runs(start, backend):

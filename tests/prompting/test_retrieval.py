@@ -4,7 +4,7 @@ import pytest
 
 from reviewer_proxy.core.calls import Call
 from reviewer_proxy.core.conversation import Conversation, Message, Transcript
-from reviewer_proxy.learn.gate import Mark, compare
+from reviewer_proxy.learn.gate import TurnResult, compare
 from reviewer_proxy.prompting.memories import Lesson, Library, digest
 
 LESSONS = [
@@ -45,11 +45,16 @@ def test_the_agent_gets_its_users_and_those_for_its_tools(request_text, tools, u
 def test_a_gain_in_one_group_may_be_chance_and_an_outage_is_no_mistake():
     def chance(groups):
         marks = (
-            [Mark(str(n % groups), right, False) for n in range(12)] for right in (False, True)
+            [TurnResult(str(n % groups), right, False) for n in range(12)]
+            for right in (False, True)
         )
         return compare("", *marks).chance
 
     assert chance(1) == pytest.approx(0.5, abs=0.02)
     assert chance(12) < 0.01
-    found = compare("", [Mark("a", True, True), Mark("b", None, True)], [Mark("a", None, True)] * 2)
+    found = compare(
+        "",
+        [TurnResult("a", True, True), TurnResult("b", None, True)],
+        [TurnResult("a", None, True)] * 2,
+    )
     assert (found.turns, found.harms) == (0, (0, 0))
