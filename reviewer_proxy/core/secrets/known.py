@@ -49,7 +49,8 @@ class KnownSecrets:
         if not length or zlib.crc32(data[:length]) != checksum:
             count = length = checksum = 0
         if len(messages) > count:
-            self._read(messages[max(0, count - 1) :], marks)
+            if count or self._digests or not _is_free_of_secrets(transcript):
+                self._read(messages[max(0, count - 1) :], marks)
             self._last_read = len(messages), len(data), zlib.crc32(data[length:], checksum)
 
     def _read(self, messages: Sequence[Message], marks: Callable[[str, str], Marks]) -> None:
@@ -90,6 +91,12 @@ class KnownSecrets:
             for value in candidates(list(texts)):
                 if source := self._digests.get(digest(value)):
                     self.echoes.add(value, source)
+
+
+def _is_free_of_secrets(transcript: Transcript) -> bool:
+    """One scan of the JSON costs half of taking the messages apart. Escapes could hide a name."""
+    data = transcript.source.data if transcript.source else None
+    return not (data is None or b"\\u00" in data or may_hold_secrets(data))
 
 
 def _arguments(message: Message) -> bytes:
