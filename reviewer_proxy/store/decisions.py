@@ -13,9 +13,13 @@ def put_label(connection: sa.Connection, label: Label) -> None:
     connection.execute(upsert(connection, labels), label_row(label))
 
 
-def withdraw_approval_label(connection: sa.Connection, review_id: str, candidate: int) -> None:
+def withdraw_approval_label(
+    connection: sa.Connection, review_id: str, candidate: int, author: str | None = None
+) -> None:
+    """With an `author`, a label that somebody else has given since stays."""
     which = {"review_id": review_id, "candidate": candidate, "source": "human", "correct": True}
-    connection.execute(sa.delete(labels).filter_by(**which))
+    query = sa.delete(labels).filter_by(**which)
+    connection.execute(query if author is None else query.filter_by(author=author))
 
 
 def add_audit_entry(connection: sa.Connection, author: str, action: str, subject: str) -> None:

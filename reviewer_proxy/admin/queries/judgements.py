@@ -153,10 +153,8 @@ def revoke(connection: sa.Connection, review_id: str, author: str) -> ApprovalRe
         raise Conflict("It is too late to revoke this approval: the call has been released.")
     if not request.can_release:
         raise Conflict(_ending(request))
-    by_approver = {"source": "human", "correct": True, "author": request.author}
-    labelled = tables.labels.c.review_id.in_([review_id, request.review_id])
-    taken_back = sa.delete(tables.labels).filter_by(candidate=request.candidate, **by_approver)
-    connection.execute(taken_back.where(labelled))
+    for labelled in sorted({review_id, request.review_id}):
+        decisions.withdraw_approval_label(connection, labelled, request.candidate, request.author)
     decisions.add_audit_entry(connection, author, "revoked", review_id)
     return _change(connection, request, state="revoked", author=author, ended_at=time.time())
 
